@@ -1,0 +1,1 @@
+"""Cutting sections into nodes, and linking alike nodes across sections."""

@@ -1,0 +1,76 @@
+"""Describe each node by a few principal components of its expression."""
+
+import numpy as np
+
+from ..types import Floats, Ints
+from .alignment import align_sections, place_sections
+
+MAX_GENES = 2000
+#: With fewer genes than this for each component, a gene would be adjusted for by itself.
+GENES_PER_COMPONENT = 4
+#: Variance of a log profile that deeper counting does not remove; it keeps abundant genes from outweighing the rest.
+VARIANCE_FLOOR = 0.1
+
+
+def plain_components(sums: Floats, n_pcs: int) -> Floats:
+    """Principal components of the nodes' profiles, condition and subject effects included."""
+    profiles, _ = _log_profiles(sums)
+    return _standardise(profiles @ _principal_directions(profiles, n_pcs)[0])
+
+
+def blind_components(sums: Floats, section: Ints, n_pcs: int) -> Floats:
+    """Components that say what tissue a node is, whichever section it lies in.
+
+    The directions come from differences inside sections, to which no effect on a whole section can contribute.
+    ``section`` must be sorted.
+    """
+    profiles, reliability = _log_profiles(sums)
+    starts = np.searchsorted(section, np.arange(section.max() + 1))
+    means = np.add.reduceat(profiles * reliability, starts) / np.maximum(np.add.reduceat(reliability, starts), 1e-12)
+    within = (profiles - means[section]) * (reliability > 0)
+
+    most = min(n_pcs, profiles.shape[1] // GENES_PER_COMPONENT)
+    directions, singular = _principal_directions(within * np.sqrt(reliability), most)
+    if directions.shape[1] == 0:
+        return np.zeros((len(sums), 1))
+    directions = directions[:, : _count_above_noise(singular, len(sums) - len(means), profiles.shape[1])]
+    features = within @ directions + place_sections(means, directions)[section]
+    return _standardise(align_sections(features, section))
+
+
+def _log_profiles(sums: Floats) -> tuple[Floats, Floats]:
+    """Centred and weighted log expression, nodes by genes, and a column of the nodes' reliability."""
+    depth, total = sums.sum(axis=1, keepdims=True), sums.sum(axis=0)
+    kept = (total > 0) & (total >= np.sort(total)[-MAX_GENES:][0])
+    share, typical_depth = total[kept] / total.sum(), np.median(depth[depth > 0])
+    # The offset is relative to the expected count, so that it does not turn depth into a feature.
+    profiles = np.log(sums[:, kept] / (np.maximum(depth, 1) * share) + 0.5)
+    weight = 1 / (VARIANCE_FLOOR + 1 / (typical_depth * share))
+    profiles -= profiles.mean(axis=0)
+    profiles -= np.average(profiles, axis=1, weights=weight, keepdims=True)
+    return profiles * np.sqrt(weight), np.minimum(depth / typical_depth, 1)
+
+
+def _principal_directions(centred: Floats, most: int) -> tuple[Floats, Floats]:
+    """Return the leading directions, genes by components, and all singular values, from the smaller Gram matrix."""
+    wide = centred.shape[0] < centred.shape[1]
+    values, vectors = np.linalg.eigh(centred @ centred.T if wide else centred.T @ centred)
+    singular = np.sqrt(np.maximum(values[::-1], 0))
+    n_kept = min(most, int((singular > 1e-6 * max(singular[0], 1)).sum()))
+    vectors = vectors[:, ::-1][:, :n_kept]
+    return (centred.T @ vectors / singular[:n_kept] if wide else vectors), singular
+
+
+def _count_above_noise(singular: Floats, n_rows: int, n_columns: int) -> int:
+    """At least one; otherwise by Gavish and Donoho's hard threshold for an unknown level of noise."""
+    rank = min(n_rows, n_columns)
+    factor = np.polyval([0.56, -0.95, 1.82, 1.43], rank / max(n_rows, n_columns))
+    return max(int((singular > factor * np.median(singular[:rank])).sum()), 1)
+
+
+def _standardise(features: Floats) -> Floats:
+    """Centre, and scale to a total variance of 1."""
+    if features.shape[1] == 0:
+        return np.zeros((len(features), 1))
+    centred = features - features.mean(axis=0)
+    return np.ascontiguousarray(centred / np.sqrt(centred.var(axis=0).sum()))

@@ -1,0 +1,103 @@
+"""Cut one section into compact nodes that are connected along its spatial graph."""
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from ..types import Bools, Floats, Ints
+
+#: The most nodes a section gets, unless the whole study then falls outside ``NODES_PER_STUDY``.
+NODES_PER_SECTION = 48
+NODES_PER_STUDY = (384, 2048)
+MIN_CELLS_PER_NODE = 10
+MIN_COUNTS_PER_NODE = 300
+
+#: An edge this many times longer than the median bridges a gap in the tissue.
+LONG_EDGE = 10
+#: At most this share of a section's cells may count as strays.
+MAX_STRAY_SHARE = 0.05
+
+
+def choose_n_nodes(n_cells: Ints, n_counts: Floats) -> Ints:
+    """As many nodes for each section as still have enough cells and counts to say what tissue they are."""
+    most = max(np.clip(NODES_PER_SECTION * len(n_cells), *NODES_PER_STUDY) // len(n_cells), 4)
+    supported = np.minimum(n_cells / MIN_CELLS_PER_NODE, n_counts / MIN_COUNTS_PER_NODE)
+    return np.clip(supported, 1, most).astype(np.int64)
+
+
+def cut_section(xy: Floats, edges: Ints, n_nodes: int) -> Ints:
+    """Label distinct positions by node.
+
+    ``edges`` is 2 by n, in either or both directions. Each separate piece of tissue gets its share of the nodes, and
+    at least one. Strays, which the graph leaves alone or in tiny groups, join the node of the nearest other cell.
+    """
+    edges = _drop_long_edges(xy, edges)
+    piece = _components(edges, len(xy))
+    node_size = len(xy) / n_nodes
+    stray = _is_stray(np.bincount(piece), node_size)[piece]
+
+    node = np.full(len(xy), -1)
+    kept = np.flatnonzero(~stray)
+    kept = kept[np.argsort(piece[kept], kind="stable")]
+    pieces = np.split(kept, np.flatnonzero(np.diff(piece[kept])) + 1)
+    tiles = [tile for cells in pieces for tile in _bisect(xy, cells, round(len(cells) / node_size))]
+    for label, tile in enumerate(tiles):
+        node[tile] = label
+
+    _reconnect(node, edges)
+    if stray.any():
+        node[stray] = node[kept[KDTree(xy[kept]).query(xy[stray])[1]]]
+    return node
+
+
+def _drop_long_edges(xy: Floats, edges: Ints) -> Ints:
+    if edges.shape[1] == 0:
+        return edges
+    squared = sum((axis[edges[0]] - axis[edges[1]]) ** 2 for axis in np.ascontiguousarray(xy.T))
+    return np.compress(squared <= LONG_EDGE**2 * np.median(squared), edges, axis=1)
+
+
+def _components(edges: Ints, n_cells: int) -> Ints:
+    graph = coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(n_cells, n_cells))
+    return connected_components(graph, directed=False)[1]
+
+
+def _is_stray(piece_size: Ints, node_size: float) -> Bools:
+    ascending = np.sort(piece_size)
+    cells_up_to_size = np.cumsum(ascending)[np.searchsorted(ascending, piece_size, side="right") - 1]
+    return (piece_size < node_size / 4) & (cells_up_to_size <= MAX_STRAY_SHARE * piece_size.sum())
+
+
+def _bisect(xy: Floats, cells: Ints, n_tiles: int) -> list[Ints]:
+    """Split across the long axis until there are ``n_tiles`` of equal size. Units and rotation do not matter."""
+    n_tiles = min(n_tiles, len(cells))
+    if n_tiles <= 1:
+        return [cells]
+    centred = xy.take(cells, axis=0)
+    centred -= np.ones(len(cells)) @ centred / len(cells)
+    along = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1]
+    if (along * along) @ along < 0:  # The axis has no sign of its own.
+        along = -along
+    n_first = n_tiles // 2
+    cut = len(cells) * n_first // n_tiles
+    order = cells[np.argpartition(along, cut)]
+    return _bisect(xy, order[:cut], n_first) + _bisect(xy, order[cut:], n_tiles - n_first)
+
+
+def _reconnect(node: Ints, edges: Ints) -> None:
+    """Keep the largest connected part of each tile, and grow those along the graph over the other parts."""
+    part = _components(np.compress(node[edges[0]] == node[edges[1]], edges, axis=1), len(node))
+    size = np.bincount(part)
+    tile_of_part = np.empty(len(size), dtype=np.int64)
+    tile_of_part[part] = node
+    by_size = np.argsort(-size, kind="stable")
+    is_largest = np.zeros(len(size), dtype=bool)
+    is_largest[by_size[np.unique(tile_of_part[by_size], return_index=True)[1]]] = True
+    node[~is_largest[part]] = -1
+
+    loose = node < 0
+    edges = np.compress(loose[edges[0]] | loose[edges[1]], edges, axis=1)
+    source, target = np.hstack([edges, edges[::-1]])
+    while (frontier := (node[source] >= 0) & (node[target] < 0)).any():
+        np.maximum.at(node, target[frontier], node[source[frontier]])

@@ -1,0 +1,1 @@
+"""The two-part count model with a Markov random field on the tissue network."""

@@ -1,0 +1,98 @@
+"""SpatialDENet on one set of cells, from counts to tests."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ..counts import composition_factors, group_sums
+from ..network.links import tissue_gap
+from ..subjects.regression import Design
+from ..types import Floats, Ints
+from .fit import Fits, fit_genes
+from .inference import Depths, Tests, log_rates, published_tests, subject_tests
+from .knots import place_knots
+from .variants import default_model, published_model
+
+
+class Cells(NamedTuple):
+    """One value a cell. Those of sample -1 are left out."""
+
+    counts: csr_array
+    depth: Floats
+    section: Ints
+    node: Ints
+    sample: Ints
+
+
+class Settings(NamedTuple):
+    """The user's choices."""
+
+    published: bool
+    correct_composition: bool
+    n_jobs: int
+    seed: int
+
+
+class Analysis(NamedTuple):
+    """The fits and tests, and summaries to show beside them."""
+
+    fits: Fits
+    tests: Tests
+    #: For each contrast.
+    gaps: Floats
+    #: Genes by conditions: counts per cell, and the share of cells with any.
+    mean: Floats
+    detection: Floats
+    #: Genes by samples: log counts per cell of typical depth, with and without the field.
+    adjusted: Floats
+    unadjusted: Floats
+
+
+def analyse(
+    cells: Cells, condition: Ints, design: Design, links: csr_array, features: Floats, settings: Settings, label: str
+) -> Analysis:
+    """Fit and test. ``condition`` has one code a sample, with 0 the reference; contrast k is condition k + 1."""
+    used = cells.sample >= 0
+    sample, n_conditions = cells.sample[used], condition.max() + 1
+    depth = _size_factors(cells, settings)
+    # The published model has an intercept for each condition, where the default has one for each sample.
+    unit = np.where(used, condition[cells.sample], -1) if settings.published else cells.sample
+    unit_condition = np.eye(n_conditions) if settings.published else np.eye(n_conditions)[condition]
+    depths = Depths(*(np.bincount(unit[used], depth[used] ** power) for power in range(3)))
+
+    patches, spread = place_knots(cells.node, unit, np.log(depth))
+    rng = np.random.default_rng(settings.seed)
+    model = published_model(patches, links, rng) if settings.published else default_model(patches, links, features, rng)
+    fits = fit_genes(cells.counts, spread, model, settings.n_jobs, label)
+
+    shares = np.zeros((len(features), model.n_samples))
+    np.add.at(shares, (patches.node, patches.sample), patches.cells.sum(axis=1) / depths.cells[patches.sample])
+    reference, *others = (shares @ unit_condition).T
+    gaps = np.array([tissue_gap(features, reference, other) for other in others])
+
+    if settings.published:
+        differences = np.eye(n_conditions)[1:] - np.eye(n_conditions)[0]
+        tests = published_tests(fits, depths, Design(unit_condition, differences, np.arange(n_conditions)))
+        sums = group_sums(cells.counts, cells.sample, len(condition)).T
+        unadjusted = log_rates(sums, np.bincount(sample, depth[used]))
+        adjusted = np.full_like(unadjusted, np.nan)
+    else:
+        tests = subject_tests(fits, depths, design, gaps, correct_composition=settings.correct_composition)
+        # The overall effect is for the pooled cells, whose mean depth is above the typical depth.
+        adjusted, unadjusted = tests.primary.effects - np.log(depth[used].mean()), tests.unadjusted.effects
+    mean, detection = (x @ unit_condition / (depths.cells @ unit_condition) for x in (fits.counts, fits.detected))
+    return Analysis(fits, tests, gaps, mean, detection, adjusted, unadjusted)
+
+
+def _size_factors(cells: Cells, settings: Settings) -> Floats:
+    """Depths with a geometric mean of 1, corrected for the composition of each sample or, as published, section."""
+    used = cells.sample >= 0
+    depth = np.where(used, cells.depth, 1.0)
+    if settings.correct_composition:
+        group = cells.sample.copy()
+        if settings.published:
+            group[used] = np.unique(cells.section[used], return_inverse=True)[1]
+        sums = group_sums(cells.counts, group, group.max() + 1)
+        depth[used] *= composition_factors(sums, np.bincount(group[used], depth[used]))[group[used]]
+    return depth / np.exp(np.log(depth[used]).mean())

@@ -1,0 +1,145 @@
+"""Replace the cells of a node by a few weighted knots, so that fitting costs nothing more for more cells.
+
+Within a node and sample only the depth varies, and the likelihood is smooth in log depth. Interpolating it on the
+Gauss quadrature knots of those cells' own depths leaves three weighted sums a knot: cells, detections and counts.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ..compute import kernel
+from ..types import Floats, Ints
+
+N_KNOTS = 4
+#: Widest range of log depth that one set of knots covers.
+MAX_SPAN = 3.5
+
+#: The histogram has a bin for each count below this, and ``BINS_PER_OCTAVE`` for each doubling above.
+EXACT_BINS = 64
+BINS_PER_OCTAVE = 16
+N_BINS = EXACT_BINS + 26 * BINS_PER_OCTAVE
+
+
+class Patches(NamedTuple):
+    """Sets of cells that share a node, a sample and a band of depth."""
+
+    node: Ints
+    sample: Ints
+    #: Patches by knots.
+    log_depth: Floats
+    #: Patches by knots: the weighted number of cells.
+    cells: Floats
+
+
+class Interpolation(NamedTuple):
+    """How each cell is spread over the knots of its patch, which is -1 for a cell that is left out."""
+
+    patch: Ints
+    weights: Floats
+
+
+class GeneSums(NamedTuple):
+    """All that the likelihood needs of a block of genes."""
+
+    #: Patches by genes by knots.
+    detected: Floats
+    #: Patches by genes by knots.
+    counts: Floats
+    #: Genes by bins by (number of cells, sum of their counts).
+    histogram: Floats
+
+
+def place_knots(node: Ints, sample: Ints, log_depth: Floats) -> tuple[Patches, Interpolation]:
+    """Group the cells into patches and place their knots. Cells of sample -1 are left out."""
+    used = np.flatnonzero(sample >= 0)
+    patch = _split_into_patches(node[used] * (sample.max() + 1) + sample[used], log_depth[used])
+    knots, weights = _gauss_knots(patch, log_depth[used])
+    member = np.empty(len(knots), dtype=np.int64)
+    member[patch] = used
+    cells = np.column_stack([np.bincount(patch, column) for column in weights.T])
+
+    spread = Interpolation(np.full(len(node), -1), np.zeros((len(node), N_KNOTS)))
+    spread.patch[used], spread.weights[used] = patch, weights
+    return Patches(node[member], sample[member], knots, cells), spread
+
+
+def _renumber(labels: Ints) -> Ints:
+    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+
+
+def _split_into_patches(group: Ints, x: Floats) -> Ints:
+    group = _renumber(group)
+    low, high = np.full(group.max() + 1, np.inf), np.full(group.max() + 1, -np.inf)
+    np.minimum.at(low, group, x)
+    np.maximum.at(high, group, x)
+    span = high - low + 1e-9
+    n_bands = np.ceil(span / MAX_SPAN)
+    band = ((x - low[group]) * (n_bands / span)[group]).astype(np.int64)
+    return _renumber(group * int(n_bands.max()) + band)
+
+
+def _gauss_knots(patch: Ints, x: Floats) -> tuple[Floats, Floats]:
+    """Knots by patch, and Lagrange weights by cell, from the orthonormal polynomials of each patch's ``x``.
+
+    A patch with fewer distinct values than knots is represented exactly; its spare knots get no weight.
+    """
+    size = np.bincount(patch)
+    polynomials = np.ones((N_KNOTS, len(x)))
+    jacobi = np.zeros((len(size), N_KNOTS, N_KNOTS))
+    for degree, current in enumerate(polynomials):
+        following = x * current
+        jacobi[:, degree, degree] = np.bincount(patch, following * current) / size
+        if degree + 1 < N_KNOTS:
+            for earlier in range(max(degree - 1, 0), degree + 1):
+                following -= jacobi[:, degree, earlier][patch] * polynomials[earlier]
+            norm = np.sqrt(np.bincount(patch, following**2) / size)
+            norm[norm < 1e-5] = 0
+            jacobi[:, degree + 1, degree] = norm
+            polynomials[degree + 1] = following / np.where(norm > 0, norm, np.inf)[patch]
+    knots, vectors = np.linalg.eigh(jacobi)
+    return knots, np.einsum("dc,cdk->ck", polynomials, (vectors * vectors[:, :1])[patch])
+
+
+def sum_genes(counts: csr_array, genes: slice, spread: Interpolation, n_patches: int) -> GeneSums:
+    """Gather a block of genes in one pass. The column indices of ``counts`` must be sorted."""
+    sums = np.zeros((n_patches, genes.stop - genes.start, 2, N_KNOTS))
+    histogram = np.zeros((genes.stop - genes.start, N_BINS, 2))
+    _gather(counts.indptr, counts.indices, counts.data, genes.start, spread, sums, histogram)
+    return GeneSums(sums[:, :, 0], sums[:, :, 1], histogram)
+
+
+@kernel
+def _gather(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    first_gene: int,
+    spread: Interpolation,
+    sums: Floats,
+    histogram: Floats,
+) -> None:
+    for cell in range(len(spread.patch)):
+        patch = spread.patch[cell]
+        if patch < 0:
+            continue
+        # Held in locals, because the compiler cannot know that writing the sums leaves them alone.
+        w0, w1, w2, w3 = spread.weights[cell]
+        end = indptr[cell + 1]
+        start = indptr[cell] + np.searchsorted(indices[indptr[cell] : end], first_gene)
+        for entry in range(np.uint64(start), np.uint64(end)):
+            gene = np.uint64(indices[entry] - first_gene)
+            if gene >= np.uint64(len(histogram)):
+                break
+            count = np.float64(data[entry])
+            if count == 0:
+                continue
+            for knot, weight in enumerate((w0, w1, w2, w3)):
+                sums[patch, gene, 0, knot] += weight
+                sums[patch, gene, 1, knot] += weight * count
+            position = count
+            if count >= EXACT_BINS:
+                position = min(EXACT_BINS + BINS_PER_OCTAVE * np.log2(count / EXACT_BINS), N_BINS - 1)
+            histogram[gene, int(position), 0] += 1
+            histogram[gene, int(position), 1] += count

@@ -1,0 +1,82 @@
+"""What all genes together say about each gene's variance between subjects.
+
+The prior of log s2 is a hyperbolic law: normal in the middle, with exponential tails. On real patients the normal's own
+tails are too light, and give too many very small p-values.
+"""
+
+import numpy as np
+from scipy.optimize import brentq, minimize
+from scipy.special import softmax
+
+from ..types import Floats
+
+#: Weak Gaussian hyperpriors, which matter only on small panels: means and standard deviations.
+LOG_SCALE_PRIOR = (0.2, 0.35)
+LOCATION_PRIOR = (-4.0, 2.0)
+SLOPE_PRIOR = (0.0, 0.5)
+RATIO_LOGIT_PRIOR = (0.0, 2.0)
+#: The prior is widened by ``sqrt(1 + this / genes)`` for the error in its own estimate.
+HYPERPARAMETER_COST = 10
+#: With no replicates the scale cannot be learned; this is about twice what real patients show.
+UNREPLICATED_SCALE = 1.5
+
+
+def learned_posterior(log_likelihood: Floats, log_variances: Floats, covariates: Floats) -> Floats:
+    """Posterior over the grid, genes by ratios by variances, under the prior of the highest marginal likelihood.
+
+    The prior's location is linear in ``covariates``, genes by columns.
+    """
+    n_genes, n_ratios, _ = log_likelihood.shape
+    likelihood = np.exp(log_likelihood - log_likelihood.max(axis=(1, 2), keepdims=True))
+    standardised = (covariates - covariates.mean(axis=0)) / (covariates.std(axis=0) + 1e-6)
+    # A few extreme genes must not get extreme priors by extrapolation.
+    basis = np.column_stack([np.ones(n_genes), np.clip(standardised, -3, 3)])
+    hyperpriors = [
+        LOG_SCALE_PRIOR,
+        LOCATION_PRIOR,
+        *[SLOPE_PRIOR] * covariates.shape[1],
+        *[RATIO_LOGIT_PRIOR] * n_ratios,
+    ]
+    centre, width = np.array(hyperpriors).T
+
+    def joint(parameters: Floats, widening: float = 1.0) -> tuple[Floats, Floats, Floats]:
+        location, scale = basis @ parameters[1:-n_ratios], np.exp(parameters[0]) * widening
+        z = (log_variances - location[:, None]) / scale
+        prior = _hyperbolic(z)
+        return likelihood * prior[:, None] * softmax(parameters[-n_ratios:])[:, None] + 1e-300, prior, z
+
+    def loss(parameters: Floats) -> tuple[float, Floats]:
+        weight, prior, z = joint(parameters)
+        marginal = weight.sum(axis=(1, 2))
+        posterior = weight / marginal[:, None, None]
+        pull = (posterior.sum(axis=1) - prior) * 3 * z / np.sqrt(1 + 3 * z**2)
+        by_location = basis.T @ pull.sum(axis=1) / np.exp(parameters[0])
+        by_ratio = posterior.sum(axis=(0, 2)) - n_genes * softmax(parameters[-n_ratios:])
+        gradient = np.concatenate([[(pull * z).sum()], by_location, by_ratio])
+        excess = (parameters - centre) / width
+        return (excess @ excess / 2 - np.log(marginal).sum()) / n_genes, (excess / width - gradient) / n_genes
+
+    bounds = [(np.log(0.3), np.log(5))] + [(None, None)] * (len(centre) - 1)
+    best = minimize(loss, centre, jac=True, method="L-BFGS-B", bounds=bounds).x
+    weight = joint(best, np.sqrt(1 + HYPERPARAMETER_COST / n_genes))[0]
+    return weight / weight.sum(axis=(1, 2), keepdims=True)
+
+
+def unreplicated_prior(pvalues: Floats, log_variances: Floats) -> Floats:
+    """Prior over the variances under which the median p-value is a half. ``pvalues`` has the variances last."""
+
+    def prior(location: float) -> Floats:
+        return _hyperbolic((log_variances - location) / UNREPLICATED_SCALE)
+
+    def excess(location: float) -> float:
+        return float(np.median(pvalues @ prior(location))) - 0.5
+
+    low, high = log_variances[[0, -1]]
+    if excess(low) >= 0 or excess(high) <= 0:
+        return prior(low if excess(low) >= 0 else high)
+    return prior(brentq(excess, low, high, xtol=1e-6))
+
+
+def _hyperbolic(z: Floats) -> Floats:
+    """Probabilities over the last axis, with a standard deviation of about 1 in ``z``."""
+    return softmax(-np.sqrt(1 + 3 * z**2), axis=-1)

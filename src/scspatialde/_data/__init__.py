@@ -1,0 +1,1 @@
+"""AnnData in and out: checks, extraction and storage."""

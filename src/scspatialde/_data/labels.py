@@ -1,0 +1,62 @@
+"""Read labels and masks from ``obs`` and ``var``."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import ArrayLike
+
+from .._core.types import Bools, Ints
+from .options import suggest
+
+
+class Labels(NamedTuple):
+    """A column as categories, whatever its type."""
+
+    #: One a cell; -1 where the label is missing.
+    codes: Ints
+    #: As text, without the unused ones.
+    names: list[str]
+
+
+def read_column(adata: AnnData, key: str, argument: str) -> pd.Series:
+    """Return a column of ``obs``, or say which there are."""
+    if not isinstance(key, str):
+        raise TypeError(f"`{argument}` must name a column of `adata.obs`, not be {type(key).__name__}.")
+    if key not in adata.obs:
+        raise KeyError(f"`{argument}={key!r}` is not a column of `adata.obs`. {suggest(key, adata.obs)}")
+    return adata.obs[key]
+
+
+def read_labels(adata: AnnData, key: str, argument: str) -> Labels:
+    """Return a column of ``obs`` as codes and names. Blank text counts as missing."""
+    column = pd.Categorical(read_column(adata, key, argument)).remove_unused_categories()
+    text = pd.Series([label_text(category) for category in column.categories], dtype=object)
+    code_of_category, names = pd.factorize(text.where([bool(each.strip()) for each in text]))
+    if len(names) == 0:
+        raise ValueError(f"`obs[{key!r}]`, given as `{argument}`, has no labels: every value is missing.")
+    return Labels(np.append(code_of_category, -1)[column.codes], list(names))
+
+
+def label_text(label: object) -> str:
+    """Write a label as text. One missing value turns a column of 0 and 1 into 0.0 and 1.0; this turns them back."""
+    return str(int(label)) if isinstance(label, float | np.floating) and float(label).is_integer() else str(label)
+
+
+def read_mask(frame: pd.DataFrame, mask: str | ArrayLike | None, argument: str) -> Bools:
+    """Return a boolean mask over the rows of ``obs`` or ``var``, given as a column's name or as values."""
+    if mask is None:
+        return np.ones(len(frame), dtype=bool)
+    if isinstance(mask, str):
+        if mask not in frame:
+            raise KeyError(f"`{argument}={mask!r}` is not a column. {suggest(mask, frame)}")
+        mask = frame[mask]
+    if isinstance(mask, pd.Series) and mask.index.dtype.kind == "O" and not mask.index.equals(frame.index):
+        raise ValueError(f"`{argument}` has another index than the object. Reindex it, or pass an array in order.")
+    values = np.asarray(mask)
+    if values.dtype != bool or values.shape != (len(frame),):
+        raise ValueError(f"`{argument}` must hold {len(frame)} values, each True or False.")
+    if not values.any():
+        raise ValueError(f"`{argument}` is False everywhere, so there is nothing to test.")
+    return values

@@ -1,0 +1,168 @@
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy.sparse import csr_array
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from .._core.counts import group_sums
+from .._core.network.features import blind_components, plain_components
+from .._core.network.links import join_components, nearest_links
+from .._core.network.partition import choose_n_nodes, cut_section
+from .._core.types import Floats, Ints
+from .._data.network import Network, Tissue, checksum, read_network, read_tissue, stored_network, write_network
+from .._data.options import Variant, check_adata, check_count, check_key, check_variant, logger
+from .._data.space import distinct_positions, nearest_edges, read_graph, stored_edges
+
+MAX_NODES = 20_000
+DEFAULT_KEYS = {"default": "tissue_network", "published": "tissue_network_published"}
+DEFAULT_PARAMS = {"n_nodes": None, "n_neighbors": 8, "n_pcs": 10, "connectivity_key": None}
+
+
+def tissue_network(
+    adata: AnnData,
+    *,
+    library_key: str,
+    n_nodes: int | None = None,
+    n_neighbors: int = 8,
+    n_pcs: int = 10,
+    variant: Variant = "default",
+    layer: str | None = None,
+    spatial_key: str = "spatial",
+    connectivity_key: str | None = None,
+    key_added: str | None = None,
+) -> None:
+    """Cut each section into nodes, and link nodes of alike tissue across all sections.
+
+    :func:`~scspatialde.tl.spatialdenet` does this itself when it finds no network that fits the cells. Call it to
+    change its settings, or to look at the nodes first.
+
+    Parameters
+    ----------
+    adata
+        Raw counts, with coordinates in ``obsm``. Sections need not be aligned, and may share coordinates.
+    library_key
+        Column of ``obs`` that names each cell's section.
+    n_nodes
+        Nodes for each section. By default it follows from the section's cells and counts.
+    n_neighbors
+        Each node is linked to this many nearest nodes.
+    n_pcs
+        The most principal components to describe a node by. Those that are noise are dropped.
+    variant
+        ``"default"`` links by components that are blind to the condition; ``"published"`` by plain ones.
+    layer
+        Layer with the counts, if they are not in ``X``.
+    spatial_key
+        Key of the coordinates in ``obsm``.
+    connectivity_key
+        Key of a spatial graph in ``obsp``. By default, squidpy's ``"spatial_connectivities"`` if it is there; otherwise
+        squidpy builds a nearest-neighbour graph, which is not stored.
+    key_added
+        By default ``"tissue_network"``, or ``"tissue_network_published"`` for that variant.
+
+    Returns
+    -------
+    Nothing. Writes each cell's node to ``obs[key_added]``, and the nodes, their features and links to
+    ``uns[key_added]``.
+
+    Examples
+    --------
+    >>> import scspatialde as ssd
+    >>> adata = ssd.datasets.tissue_study(n_subjects=2, n_cells=500, n_genes=100)
+    >>> ssd.pp.tissue_network(adata, library_key="section", n_nodes=10)
+    >>> adata.obs["tissue_network"].nunique()
+    40
+    """
+    check_adata(adata)
+    check_variant(variant)
+    key = DEFAULT_KEYS[variant] if key_added is None else key_added
+    _check_network_key(adata, key, "key_added")
+    check_count(n_neighbors, "n_neighbors")
+    check_count(n_pcs, "n_pcs")
+    if n_nodes is not None:
+        check_count(n_nodes, "n_nodes")
+    tissue = read_tissue(adata, library_key, spatial_key, layer)
+    params = {"n_nodes": n_nodes, "n_neighbors": n_neighbors, "n_pcs": n_pcs, "connectivity_key": connectivity_key}
+    with threadpool_limits(1):
+        write_network(adata, key, _build(adata, tissue, params | {"variant": variant}))
+
+
+def fitting_network(adata: AnnData, key: str, tissue: Tissue, variant: Variant) -> Network:
+    """Return the stored network if it fits the cells, or else a new one with the same settings. Writes nothing."""
+    _check_network_key(adata, key, "network_key")
+    params = DEFAULT_PARAMS | {"variant": variant} | stored_network(adata, key).get("params", {})
+    if params["variant"] != variant:
+        raise ValueError(
+            f"The network under {key!r} is for `variant={params['variant']!r}`. Use another `network_key`."
+        )
+    if (network := read_network(adata, key, tissue)) is not None:
+        return network
+    if params["connectivity_key"] not in list(adata.obsp):
+        params["connectivity_key"] = None
+    return _build(adata, tissue, params)
+
+
+def _check_network_key(adata: AnnData, key: str, argument: str) -> None:
+    check_key(key, argument)
+    # Under the default keys, a column without its `uns` is ours, left by `anndata.concat`.
+    taken = key in adata.uns or (key in adata.obs and key not in DEFAULT_KEYS.values())
+    if taken and not stored_network(adata, key):
+        raise ValueError(f"{key!r} holds something else in `obs` or `uns`, which would be lost. Change `{argument}`.")
+
+
+def _build(adata: AnnData, tissue: Tissue, params: dict[str, Any]) -> Network:
+    node, section = _cut_sections(tissue, read_graph(adata, params["connectivity_key"]), params["n_nodes"])
+    sums = group_sums(tissue.counts.matrix, node, len(section))
+    if params["variant"] == "published":
+        features = plain_components(sums, params["n_pcs"])
+        links = nearest_links(features, params["n_neighbors"])
+    else:
+        features = blind_components(sums, pd.factorize(section)[0], params["n_pcs"])
+        links = join_components(nearest_links(features, params["n_neighbors"]), features)
+
+    nodes = pd.DataFrame(
+        {"section": pd.Categorical.from_codes(section, tissue.section.names), "n_cells": np.bincount(node[node >= 0])},
+        index=np.arange(len(section)).astype(str),
+    )
+    logger.info("Built a tissue network of %d nodes and %d components.", *features.shape)
+    return Network(node, nodes, features, links, params, checksum(tissue, node))
+
+
+def _cut_sections(tissue: Tissue, graph: csr_array | None, n_nodes: int | None) -> tuple[Ints, Ints]:
+    """Return each cell's node, and each node's section."""
+    members = pd.Series(tissue.section.codes).groupby(tissue.section.codes).indices
+    cells = [members[code] for code in range(len(tissue.section.names))]
+    n_cells, n_counts = np.array([(len(each), tissue.counts.totals[each].sum()) for each in cells]).T
+    wanted = choose_n_nodes(n_cells, n_counts) if n_nodes is None else np.minimum(n_nodes, n_cells).astype(np.int64)
+    _check_size(int(wanted.sum()))
+
+    node = np.full(len(tissue.xy), -1)
+    section: list[int] = []
+    # Nodes are numbered by the sections' sizes, so that renaming a section changes no result.
+    for code in tqdm(np.lexsort([n_counts, n_cells]), desc="Cutting", unit="section", delay=10, leave=False):
+        labels = _cut(tissue.xy, cells[code], graph, wanted[code])
+        node[cells[code]] = len(section) + labels
+        section += [code] * (labels.max() + 1)
+        _check_size(len(section))
+    return node, np.array(section)
+
+
+def _cut(xy: Floats, cells: Ints, graph: csr_array | None, n_nodes: int) -> Ints:
+    positions, position = distinct_positions(xy[cells])
+    if graph is not None:
+        labels = cut_section(positions, stored_edges(graph, cells, position), n_nodes)
+        if labels.max() < 2 * n_nodes:
+            return labels[position]
+        logger.info("The stored graph leaves a section in fragments, as after subsetting; building another for it.")
+    return cut_section(positions, nearest_edges(positions), n_nodes)[position]
+
+
+def _check_size(n_nodes: int) -> None:
+    if n_nodes > MAX_NODES:
+        raise ValueError(
+            f"The network would have at least {n_nodes:,} nodes, and the limit is {MAX_NODES:,}. Every section and "
+            "every separate piece of tissue needs one: check `library_key`, or lower `n_nodes`."
+        )

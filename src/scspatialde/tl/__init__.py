@@ -1,0 +1,5 @@
+"""Tools."""
+
+from ._spatialdenet import spatialdenet
+
+__all__ = ["spatialdenet"]

@@ -7,7 +7,7 @@ from .compute import kernel
 from .types import Floats, Ints
 
 MIN_EXPECTED_FOR_RATIO = 10
-MIN_GENES_FOR_MEDIAN = 10
+MIN_GENES_FOR_MEDIAN = 5
 
 
 def cell_totals(counts: csr_array) -> tuple[Floats, bool]:

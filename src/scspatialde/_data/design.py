@@ -46,19 +46,22 @@ class Split(NamedTuple):
     design: Design
 
 
-def read_study(adata: AnnData, condition_key: str, reference: object, subject_key: str, split_by: str | None) -> Study:
-    """Read the labels, and check that there is a reference and something to compare with it."""
-    codes, names = read_labels(adata, condition_key, "condition_key")
+def read_study(
+    adata: AnnData, condition_key: str, reference: object, subject_key: str, split_by: str | None, mask: Bools
+) -> Study:
+    """Read the labels of the cells in ``mask``, and check that there is a reference and something to compare with it."""
+    codes, names = read_labels(adata, condition_key, "condition_key", mask)
+    where = f"`obs[{condition_key!r}]`{'' if mask.all() else ' within `mask_obs`'}"
     if label_text(reference) not in names:
-        raise ValueError(f"`reference={reference!r}` is not in `obs[{condition_key!r}]`. {suggest(reference, names)}")
+        raise ValueError(f"`reference={reference!r}` is not in {where}. {suggest(reference, names)}")
     if len(names) < 2:
-        raise ValueError(f"`obs[{condition_key!r}]` has only the condition {names[0]!r}; a comparison needs two.")
+        raise ValueError(f"{where} has only the condition {names[0]!r}; a comparison needs two.")
     order = np.argsort([name != label_text(reference) for name in names], kind="stable")
     condition = Labels(np.append(np.argsort(order), -1)[codes], [names[code] for code in order])
 
     subject = read_labels(adata, subject_key, "subject_key")
     split = Labels(np.zeros(adata.n_obs, dtype=np.int64), [ALL_CELLS])
-    study = Study(condition, subject, split if split_by is None else read_labels(adata, split_by, "split_by"))
+    study = Study(condition, subject, split if split_by is None else read_labels(adata, split_by, "split_by", mask))
     if (n_samples := len(pd.unique(_sample_ids(study)[study.labelled]))) > MAX_SAMPLES:
         raise ValueError(
             f"{subject_key!r} and {condition_key!r} form {n_samples:,} samples, and the limit is {MAX_SAMPLES}. "

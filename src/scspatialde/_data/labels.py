@@ -29,9 +29,12 @@ def read_column(adata: AnnData, key: str, argument: str) -> pd.Series:
     return adata.obs[key]
 
 
-def read_labels(adata: AnnData, key: str, argument: str) -> Labels:
-    """Return a column of ``obs`` as codes and names. Blank text counts as missing."""
-    column = pd.Categorical(read_column(adata, key, argument)).remove_unused_categories()
+def read_labels(adata: AnnData, key: str, argument: str, mask: Bools | None = None) -> Labels:
+    """Return a column of ``obs`` as codes and names. Blank text, and cells outside ``mask``, count as missing."""
+    column = pd.Categorical(read_column(adata, key, argument), copy=True)
+    if mask is not None:
+        column[~mask] = np.nan
+    column = column.remove_unused_categories()
     text = pd.Series([label_text(category) for category in column.categories], dtype=object)
     code_of_category, names = pd.factorize(text.where([bool(each.strip()) for each in text]))
     if len(names) == 0:

@@ -1,1 +1,6 @@
 """Plots."""
+
+from ._gene import gene
+from ._volcano import volcano
+
+__all__ = ["gene", "volcano"]

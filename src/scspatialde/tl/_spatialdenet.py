@@ -108,10 +108,10 @@ def spatialdenet(
     seed = int(np.random.default_rng(rng).integers(2**32))
     settings = Settings(variant == "published", correct_composition, resolve_n_jobs(n_jobs), seed)
 
-    study = read_study(adata, condition_key, reference, subject_key, split_by)
     chosen_cells, chosen_genes = read_mask(adata.obs, mask_obs, "mask_obs"), read_mask(adata.var, mask_var, "mask_var")
+    study = read_study(adata, condition_key, reference, subject_key, split_by, chosen_cells)
     tissue = read_tissue(adata, library_key, spatial_key, layer)
-    labelled = chosen_cells & study.labelled & (tissue.section.codes >= 0)
+    labelled = study.labelled & (tissue.section.codes >= 0)
     depth = tissue.counts.totals if size_factor_key is None else read_size_factors(adata, size_factor_key, labelled)
     splits = make_splits(study, labelled & (depth > 0))
     left_out = {
@@ -145,7 +145,13 @@ def spatialdenet(
         "spatial_key": spatial_key,
         "network_key": network_key,
     }
-    info = {"params": params, "cells_left_out": left_out, "nodes": network.nodes, "network_checksum": network.checksum}
+    info = {
+        "params": params,
+        "cells_left_out": left_out,
+        "nodes": network.nodes,
+        "network_checksum": network.checksum,
+        "n_genes": adata.n_vars,
+    }
     write_network(adata, network_key, network)
     write_results(adata, key_added, results.tables, results.arrays, info | results.info)
     n_tested = pd.concat(results.tables)["pval"].count()

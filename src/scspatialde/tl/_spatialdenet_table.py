@@ -88,6 +88,7 @@ def _table(analysis: Analysis, contrast: int, chosen: Bools, good: Status) -> pd
         "log2fc_se": shown(tests.primary.se) / LOG2,
         "log2fc_low": shown(tests.primary.low) / LOG2,
         "log2fc_high": shown(tests.primary.high) / LOG2,
+        "log2fc_pval": shown(tests.primary.pval),
     }
     for name, effect, part, unit in [
         ("activation", "logodds", tests.activation, 1.0),

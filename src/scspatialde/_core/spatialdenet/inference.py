@@ -18,6 +18,12 @@ MAX_LEFTOVER = 0.3
 LEFTOVER_SD, UNREPLICATED_LEFTOVER_SD = 0.1, 0.2
 #: Standard deviation of the error of extrapolating over a tissue gap of 1, as a share of the field's.
 EXTRAPOLATION_SD = 0.5
+#: On a small panel the network cannot tell tissue from a gene's own change. The error is this over the number of genes,
+#: as a share of the field's standard deviation.
+SMALL_PANEL_SD = 4.0
+#: Real detection is not exactly logistic in depth and field. Where the arms differ in either, that biases the two parts
+#: in opposite ways, by about this share of the difference, and cancels in the overall effect.
+PART_BIAS_SD = 0.1
 
 
 class Depths(NamedTuple):
@@ -47,27 +53,33 @@ def subject_tests(fits: Fits, depths: Depths, design: Design, gaps: Floats, *, c
     if correct_composition:
         adjustment -= np.median(adjustment[fits.converged], axis=0)
     leftover_sd = LEFTOVER_SD if design.residual_df > 0 else UNREPLICATED_LEFTOVER_SD
-    doubt = (leftover_sd * adjustment @ design.weights) ** 2 + np.outer(EXTRAPOLATION_SD * fits.field_sd, gaps) ** 2
+    shift, depth_shift = adjustment @ design.weights, np.log(depths.total / depths.cells) @ design.weights
+    mismatch = (EXTRAPOLATION_SD * gaps) ** 2 + (SMALL_PANEL_SD / max(fits.converged.sum(), 1)) ** 2
+    doubt = (leftover_sd * shift) ** 2 + np.outer(fits.field_sd**2, mismatch)
+    part_doubt = doubt + PART_BIAS_SD**2 * (shift**2 + depth_shift**2)
 
-    def compare(effects: Floats, covariance: np.ndarray, genes: Bools, *, adjusted: bool = True) -> Contrasts:
+    def compare(effects: Floats, covariance: np.ndarray, genes: Bools, shared_error: Floats | None) -> Contrasts:
         if not genes.any():
             return _no_contrasts(len(genes), design)
         effects, covariance = effects[genes], covariance[genes]
-        if adjusted:
+        if shared_error is not None:
             effects = effects - leftover_share(effects, covariance, adjustment[genes], design) * adjustment[genes]
         found = compare_subjects(
             effects,
             covariance,
             design,
             covariates=covariates[genes],
-            extra_variance=doubt[genes] * adjusted,
+            extra_variance=0.0 if shared_error is None else shared_error[genes],
             correct_composition=correct_composition,
         )
         return _expand(found, genes, design)
 
     informed = _informed(fits, depths)
-    parts = [compare(fits.effects[:, p], fits.covariances[:, p], informed[p]) for p in (OVERALL, ACTIVATION, COUNT)]
-    unadjusted = compare(*_unadjusted(fits, depths), fits.converged, adjusted=False)
+    parts = [
+        compare(fits.effects[:, part], fits.covariances[:, part], informed[part], error)
+        for part, error in [(OVERALL, doubt), (ACTIVATION, part_doubt), (COUNT, part_doubt)]
+    ]
+    unadjusted = compare(*_unadjusted(fits, depths), fits.converged, None)
     pval = cauchy_combination(np.array([part.pval for part in parts]), CAUCHY_WEIGHTS)
     return Tests(parts[OVERALL], parts[ACTIVATION], parts[COUNT], unadjusted, pval)
 

@@ -17,8 +17,8 @@ SLOPE_PRIOR = (0.0, 0.5)
 RATIO_LOGIT_PRIOR = (0.0, 2.0)
 #: The prior is widened by ``sqrt(1 + this / genes)`` for the error in its own estimate.
 HYPERPARAMETER_COST = 10
-#: With no replicates the scale cannot be learned; this is about twice what real patients show.
-UNREPLICATED_SCALE = 1.5
+#: With no replicates the scale cannot be learned. Pairs of real patients are calibrated at about 1.
+UNREPLICATED_SCALE = 1.2
 
 
 def learned_posterior(log_likelihood: Floats, log_variances: Floats, covariates: Floats) -> Floats:

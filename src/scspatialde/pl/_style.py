@@ -1,0 +1,43 @@
+"""What the plots share. pyplot is imported on first use, because that is slow and picks a backend."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+#: Okabe and Ito's colours, which stay distinct under colour blindness.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442", "#000000")
+GREY = "#B8B8B8"
+#: For any text with a user's label in it, so that "$" is only a character.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+RASTERISE_ABOVE = 2000
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """Return a pyplot figure of this size in inches."""
+    from matplotlib import pyplot as plt
+
+    return plt.figure(figsize=(width, height), layout="constrained")
+
+
+def wrap(label: str, width: int) -> str:
+    """Break a long label into at most three lines."""
+    return textwrap.fill(label, width, max_lines=3, placeholder="…")
+
+
+def finish(ax: Axes, show: bool | None) -> Axes:
+    """Tidy the frame, and show the figure if asked, or by default wherever the backend has somewhere to show it."""
+    from matplotlib import pyplot as plt
+    from matplotlib.backends import BackendFilter, backend_registry
+
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(visible=False)
+    if show is None:
+        show = plt.get_backend().lower() not in backend_registry.list_builtin(BackendFilter.NON_INTERACTIVE)
+    if show:
+        plt.show()
+    return ax

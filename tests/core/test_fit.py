@@ -1,0 +1,164 @@
+"""The compiled fit against a dense cell-by-cell one, statsmodels and MCMC."""
+
+import numpy as np
+import pytest
+from anndata import AnnData
+from dense import DenseModel
+from helpers import run
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import linalg, optimize, sparse, special, stats
+from statsmodels.api import Logit, TruncatedLFNegativeBinomialP
+
+import scspatialde as ssd
+from scspatialde._core.network.links import join_components, nearest_links
+from scspatialde._core.spatialdenet.field import laplacian, solve
+from scspatialde._core.spatialdenet.fit import ACTIVATION, COUNT, OVERALL, fit_genes
+from scspatialde._core.spatialdenet.knots import place_knots
+from scspatialde._core.spatialdenet.variants import default_model
+
+CONTRAST = np.array([-0.5, -0.5, 0.5, 0.5])
+
+
+def small_case(seed, n_nodes, n_cells, log_mean, depth_sd=0.5):
+    """One gene in four samples: the compiled fit, the dense model, and the cells."""
+    rng = np.random.default_rng(seed)
+    features = rng.normal(0, 0.7, (n_nodes, 2))
+    links = join_components(nearest_links(features, 4), features)
+    node = np.arange(n_cells) % n_nodes
+    sample, log_depth = node % 4, rng.normal(0, depth_sd, n_cells)
+    field = features @ [0.6, -0.3] + rng.normal(0, 0.4, n_nodes)
+    mean = np.exp(log_mean + log_depth + field[node] + 0.4 * (sample > 1))
+    y = rng.negative_binomial(2, 2 / (2 + mean)) * (rng.random(n_cells) < 0.85)
+
+    patches, spread = place_knots(node, sample, log_depth)
+    model = default_model(patches, links, features, rng)
+    fits = fit_genes(sparse.csr_array(y[:, None].astype(np.float32)), spread, model, 1, "")
+    assert fits.converged[0]
+
+    own, none = np.eye(4)[sample], np.zeros((n_cells, 4))
+    activation = np.column_stack([own, none, features[node], log_depth, 0 * y])
+    count = np.column_stack([none, own, features[node], 0 * y, 0 * y])
+    centres = special.logit(((y > 0).sum() + 0.5) / (n_cells + 1)), np.log((y.sum() + 0.5) / np.exp(log_depth).sum())
+    priors = np.diag([1 / 9] * 8 + [1 / 4] * 2 + [1, 0]), np.array([*np.repeat(centres, 4), 0, 0, 1, 0]), 0.01
+    return fits, DenseModel(y, log_depth, node, links.toarray(), activation, count, *priors), sample
+
+
+def fitted_contrast(fits, part):
+    return fits.effects[0, part] @ CONTRAST, np.sqrt(CONTRAST @ fits.covariances[0, part] @ CONTRAST)
+
+
+def overall_contrast(dense, x):
+    """Log ratio of the arms' mean counts, had each sample been made of all cells."""
+    logit, log_mean, log_size = dense.designs @ x
+    logit, log_mean = logit - dense.designs[0][:, :4] @ x[:4], log_mean - dense.designs[1][:, 4:8] @ x[4:8]
+    mean, size = np.exp(x[4:8, None] + log_mean + dense.log_depth), np.exp(log_size)
+    positive_mean = mean / stats.nbinom.sf(0, size, size / (size + mean))
+    return np.log((special.expit(x[:4, None] + logit) * positive_mean).mean(axis=1)) @ CONTRAST
+
+
+@pytest.mark.parametrize(
+    ("n_nodes", "log_mean", "depth_sd"),
+    [(24, 0.5, 0.5), (24, -1.5, 0.5), (24, 3.0, 0.5), (24, 0.0, 1.5), (120, 0.5, 0.5)],
+)
+def test_default_model_matches_the_dense_fit(n_nodes, log_mean, depth_sd):
+    fits, dense, _ = small_case(1, n_nodes, 2400, log_mean, depth_sd)
+    x, covariance = dense.mode(fits.tau[0])
+    gradients = {part: np.zeros(len(x)) for part in (ACTIVATION, COUNT)}
+    gradients[ACTIVATION][:4], gradients[COUNT][4:8] = CONTRAST, CONTRAST
+    expected = {part: gradient @ x for part, gradient in gradients.items()}
+    expected[OVERALL] = overall_contrast(dense, x)
+    gradients[OVERALL] = optimize.approx_fprime(x, lambda x: overall_contrast(dense, x))
+
+    for part, gradient in gradients.items():
+        estimate, se = fitted_contrast(fits, part)
+        assert se == pytest.approx(np.sqrt(gradient @ covariance @ gradient), rel=0.02)
+        assert estimate == pytest.approx(expected[part], abs=0.05 * se)
+    assert np.log(fits.size[0]) == pytest.approx(x[11], abs=0.1 * np.sqrt(covariance[11, 11]))
+    field = dense.designs[1][:n_nodes, 8:10] @ x[8:10] + dense.basis @ x[12:]
+    np.testing.assert_allclose(fits.field[0], field, atol=0.02)
+
+
+@pytest.mark.parametrize("n_nodes", [24, 120])
+def test_tau_is_at_the_peak_of_its_marginal_posterior(n_nodes):
+    fits, dense, _ = small_case(2, n_nodes, 2400, 0.5)
+    best = optimize.minimize_scalar(lambda t: -dense.log_marginal(np.exp(t)), bounds=(-3, 5), options={"xatol": 0.02})
+    assert dense.log_marginal(fits.tau[0]) > -best.fun - 0.15
+    assert dense.log_marginal(4 * fits.tau[0]) < -best.fun - 2
+
+
+def test_estimates_and_errors_match_mcmc():
+    fits, dense, _ = small_case(3, 20, 500, 1.0)
+    draws = dense.sample(np.random.default_rng(0), fits.tau[0])
+    sampled = {
+        ACTIVATION: draws[:, :4] @ CONTRAST,
+        COUNT: draws[:, 4:8] @ CONTRAST,
+        OVERALL: np.array([overall_contrast(dense, x) for x in draws[::3, :-1]]),
+    }
+    for part, values in sampled.items():
+        estimate, se = fitted_contrast(fits, part)
+        assert estimate == pytest.approx(values.mean(), abs=0.2 * se)
+        assert se == pytest.approx(values.std(), rel=0.12)
+    assert np.log(fits.tau[0]) == pytest.approx(draws[:, -1].mean(), abs=0.6 * draws[:, -1].std())
+
+
+def run_published(adata):
+    adata.obs["depth"] = np.asarray(adata.X.sum(axis=1)).ravel()
+    return run(adata, variant="published", size_factor_key="depth", correct_composition=False)
+
+
+def test_published_variant_is_equation_nine(study):
+    table = run_published(study)
+    treated = (study.obs["condition"] == "treated").to_numpy(dtype=float)
+    line, none = np.column_stack([np.ones(study.n_obs), treated]), np.zeros((study.n_obs, 2))
+    designs = np.column_stack([line, none, 0 * treated]), np.column_stack([none, line, 0 * treated])
+    log_depth = np.log(study.obs["depth"].to_numpy(dtype=float))
+    node = study.obs["tissue_network_published"].cat.codes.to_numpy()
+    links = study.uns["tissue_network_published"]["connectivities"].toarray()
+
+    for gene in (table["mean_reference"] - 1.5).abs().nsmallest(2).index:
+        y, row = study[:, gene].X.toarray().ravel().astype(float), table.loc[gene]
+        priors = np.diag([1e-4] * 4 + [0]), np.zeros(5), 5e-5
+        x, covariance = DenseModel(y, log_depth - log_depth.mean(), node, links, *designs, *priors).mode(row["tau"])
+        found = np.array([[row["activation_logodds"], row["activation_se"]], [row["log2fc"], row["log2fc_se"]]])
+        found[1] *= np.log(2)
+        np.testing.assert_allclose(found[:, 0], x[[1, 3]], atol=0.05 * found[:, 1].min())
+        np.testing.assert_allclose(found[:, 1], np.sqrt(np.diag(covariance)[[1, 3]]), rtol=0.02)
+        assert row["pval"] == pytest.approx(2 * stats.norm.sf(abs(row["log2fc"] / row["log2fc_se"])))
+
+
+def test_without_a_field_the_parts_match_statsmodels():
+    rng = np.random.default_rng(0)
+    treated, depth = np.repeat([0, 1], 1500), rng.lognormal(0, 0.4, 3000)
+    mean = depth[:, None] * np.exp([0.5, 1.5, 2.5] + 0.4 * treated[:, None])
+    counts = rng.negative_binomial(2, 2 / (2 + mean)) * rng.binomial(1, 0.7, mean.shape)
+    obs = {"condition": np.where(treated, "treated", "control"), "section": "one", "subject": treated, "depth": depth}
+    adata = AnnData(counts, obsm={"spatial": rng.random((3000, 2))})
+    adata.obs = adata.obs.assign(**obs)
+    # The field sums to zero, so on a single node there is none.
+    ssd.pp.tissue_network(adata, library_key="section", n_nodes=1, variant="published")
+    table = run(adata, variant="published", size_factor_key="depth", correct_composition=False)
+
+    design = np.column_stack([np.ones(3000), treated])
+    for y, row in zip(counts.T, table.itertuples(), strict=True):
+        on = y > 0
+        logit = Logit(on, design).fit(disp=0)
+        count = TruncatedLFNegativeBinomialP(y[on], design[on], offset=np.log(depth[on])).fit(disp=0, maxiter=500)
+        assert (row.activation_logodds, row.activation_se) == pytest.approx((logit.params[1], logit.bse[1]), abs=5e-4)
+        assert row.log2fc * np.log(2) == pytest.approx(count.params[1], abs=1e-3)
+        assert row.log2fc_se * np.log(2) == pytest.approx(count.bse[1], rel=0.01)
+        assert row.dispersion == pytest.approx(count.params[2], rel=0.02)
+
+
+@given(st.integers(0, 1000), st.integers(2, 60), st.integers(1, 5), st.floats(0.01, 1000))
+def test_solver_matches_dense_algebra_on_networks_in_pieces(seed, n_nodes, n_neighbors, tau):
+    rng = np.random.default_rng(seed)
+    links = nearest_links(rng.normal(size=(n_nodes, 2)), n_neighbors)
+    graph, information, rhs = laplacian(links), rng.exponential(5, n_nodes), rng.normal(size=(n_nodes, 3))
+    information[::3] = 0
+    x = np.zeros_like(rhs)
+    solve(graph, tau, information, rhs, x, np.full(3, 1e-18))
+
+    basis = linalg.null_space(np.eye(graph.n_components)[graph.component].T)
+    matrix = np.diag(information) + tau * (np.diag(links.sum(axis=1)) - links.toarray())
+    np.testing.assert_allclose(x, basis @ np.linalg.solve(basis.T @ matrix @ basis, basis.T @ rhs), atol=1e-5)

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, stats
+from statsmodels.api import GLS
+from statsmodels.stats.multitest import multipletests
+
+from scspatialde._core.pvalues import adjust, cauchy_combination
+from scspatialde._core.subjects.inference import _quantile, compare_subjects
+from scspatialde._core.subjects.regression import Design, fit_grid
+
+
+def design_of(condition, subject=None):
+    means = np.eye(max(condition) + 1)
+    return Design(
+        means[condition], means[1:] - means[0], np.arange(len(condition)) if subject is None else np.array(subject)
+    )
+
+
+def compare(effects, design, noise=1e-3, **options):
+    covariance = np.tile(noise * np.eye(effects.shape[1]), (len(effects), 1, 1))
+    return compare_subjects(effects, covariance, design, covariates=np.empty((len(effects), 0)), **options)
+
+
+@given(st.integers(0, 1000))
+def test_grid_matches_statsmodels_and_the_restricted_likelihood(seed):
+    rng = np.random.default_rng(seed)
+    design = design_of([0, 0, 0, 1, 1, 2, 2, 2], [0, 1, 2, 0, 3, 0, 1, 4])
+    root, y = rng.normal(0, 0.2, (8, 8)), rng.normal(size=8)
+    ratios, log_variances = np.array([0.0, 3.0]), np.array([-5.0, -1.0, 1.0])
+    fit = fit_grid(y[None], (root @ root.T)[None], design, ratios, log_variances)
+
+    differences = []
+    for i, j in np.ndindex(2, 3):
+        same = np.equal.outer(design.subject, design.subject)
+        sigma = root @ root.T + np.exp(log_variances[j]) * (np.eye(8) + ratios[i] * same)
+        gls = GLS(y, design.matrix, sigma=sigma).fit()
+        np.testing.assert_allclose(fit.estimate[0, i, j], design.contrasts @ gls.params, atol=1e-8)
+        covariance = design.contrasts @ gls.normalized_cov_params @ design.contrasts.T
+        np.testing.assert_allclose(fit.variance[0, i, j], np.diag(covariance), rtol=1e-7)
+        restricted = stats.multivariate_normal(gls.fittedvalues, sigma).logpdf(y)
+        differences.append(
+            fit.log_likelihood[0, i, j] - restricted - np.linalg.slogdet(gls.normalized_cov_params)[1] / 2
+        )
+    assert np.ptp(differences) < 1e-6
+
+
+@pytest.mark.parametrize("n_per_arm", [2, 4, 40])
+@pytest.mark.parametrize("law", ["lognormal", "inverse gamma"])
+def test_null_pvalues_are_uniform_far_into_the_tail(n_per_arm, law):
+    rng, n_genes = np.random.default_rng(n_per_arm), 20_000 if n_per_arm < 10 else 3000
+    variance = 0.05 * (rng.lognormal(0, 1, n_genes) if law == "lognormal" else 4 / rng.chisquare(4, n_genes))
+    effects = rng.normal(size=(n_genes, 2 * n_per_arm)) * np.sqrt(variance + 1e-3)[:, None]
+    pval = compare(effects, design_of([0] * n_per_arm + [1] * n_per_arm)).pval
+    for level in (0.05, 0.002):
+        assert stats.binomtest(int((pval < level).sum()), n_genes, level).pvalue > 0.001
+
+
+def test_with_many_subjects_it_is_the_t_test():
+    rng = np.random.default_rng(0)
+    effects = rng.normal(size=(300, 120)) * rng.lognormal(-1, 0.7, (300, 1))
+    pval = compare(effects, design_of([0] * 60 + [1] * 60), noise=1e-9, correct_composition=False).pval
+    np.testing.assert_allclose(pval[:, 0], stats.ttest_ind(effects[:, :60], effects[:, 60:], axis=1).pvalue, atol=0.01)
+
+
+def test_changes_that_all_go_one_way_do_not_shift_the_other_genes():
+    rng = np.random.default_rng(0)
+    effects = rng.normal(0, 0.2, (2000, 8)) + rng.normal(0, 1, 8)
+    effects[:700, 4:] += 1
+    found = compare(effects, design_of([0] * 4 + [1] * 4))
+    assert abs(found.estimate[700:].mean()) < 0.015
+    assert (found.pval[700:] < 0.05).mean() < 0.065
+    np.testing.assert_allclose(found.effects @ np.repeat([-0.25, 0.25], 4), found.estimate[:, 0], atol=1e-8)
+
+
+@given(st.integers(0, 1000), st.sampled_from([0.025, 0.975]))
+def test_quantile_of_a_mixture(seed, level):
+    rng = np.random.default_rng(seed)
+    sds = np.exp(np.linspace(-4, 2, 30))
+    means, weights = 0.1 * np.tanh(np.log(sds)), stats.laplace.pdf(np.log(sds), rng.uniform(-3, 0), rng.uniform(0.1, 1))
+    weights /= weights.sum()
+    expected = optimize.brentq(lambda x: weights @ stats.norm.cdf(x, means, sds) - level, -100, 100)
+    assert _quantile(means[None], sds[None], weights[None], level)[0] == pytest.approx(expected, abs=1e-3)
+
+
+def test_cauchy_rule():
+    weights = np.array([0.6, 0.2, 0.2])
+    pvalues = np.array(
+        [[0.01, 0.3, 1e-200, 1e-9, np.nan], [0.4, np.nan, 0.5, 1.0, np.nan], [0.7, np.nan, 0.5, 1.0, np.nan]]
+    )
+    first = stats.cauchy.sf(weights @ stats.cauchy.isf(pvalues[:, 0]))
+    np.testing.assert_allclose(
+        cauchy_combination(pvalues, weights), [first, 0.3, 1e-200 / 0.6, 1e-9 / 0.6, np.nan], 1e-6
+    )
+
+
+def test_adjustment_counts_only_tested_genes():
+    pvalues = np.array([0.01, np.nan, 0.04, 0.5, np.nan])
+    np.testing.assert_allclose(adjust(pvalues)[[0, 2, 3]], multipletests(pvalues[[0, 2, 3]], method="fdr_bh")[1])
+    assert np.isnan(adjust(pvalues)[[1, 4]]).all()

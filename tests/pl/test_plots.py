@@ -1,0 +1,68 @@
+from itertools import combinations
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from helpers import run
+from matplotlib.colors import to_hex
+
+import scspatialde as ssd
+
+
+def test_volcano_draws_each_gene_and_names_the_hits_apart(fitted, baseline):
+    ax = ssd.pl.volcano(fitted)
+    points = np.vstack([each.get_offsets() for each in ax.collections])
+    expected = np.column_stack([baseline["log2fc"], -np.log10(baseline["pval"])])
+    np.testing.assert_allclose(points[points[:, 0].argsort()], expected[expected[:, 0].argsort()])
+    hits = baseline.index[baseline["padj"] < 0.05]
+    assert len(ax.collections[0].get_offsets()) == len(baseline) - len(hits)
+    assert {text.get_text() for text in ax.texts} == set(hits)
+    assert len(hits) > 2
+    ax.figure.canvas.draw()
+    assert not any(a.overlaps(b) for a, b in combinations([text.get_window_extent() for text in ax.texts], 2))
+
+
+@pytest.mark.parametrize("color", ["expression", "field"])
+def test_gene_draws_subjects_beside_sections(fitted, color):
+    fitted.uns["condition_colors"] = ["#111111", "#eeee00"]
+    ax = ssd.pl.gene(fitted, "gene3", color=color, max_sections=2)
+    points = ax.collections[-1]
+    np.testing.assert_allclose(points.get_offsets()[:, 1], ssd.get.subject_expression(fitted, "gene3")["adjusted"])
+    assert [to_hex(each) for each in points.get_facecolors()] == ["#111111"] * 3 + ["#eeee00"] * 3
+    panels = {each.get_title(): each for each in ax.get_figure(root=True).axes if each is not ax and each.get_title()}
+    assert list(panels) == ["control1.1", "control2.1", "treated1.1", "treated2.1"]
+    np.testing.assert_allclose(panels["control2.1"].collections[0].get_offsets(), fitted.obsm["spatial"][400:800])
+
+
+def test_gene_on_given_axes_and_after_normalising(fitted):
+    figure, ax = plt.subplots()
+    assert ssd.pl.gene(fitted, "gene3", ax=ax) is ax
+    assert figure.axes == [ax]
+    fitted.X = fitted.X.log1p()
+    assert ssd.pl.gene(fitted, "gene3").get_figure(root=True).axes[-1].get_ylabel() == "expression as stored"
+
+
+@pytest.mark.parametrize("variant", ["default", "published"])
+def test_labels_stay_text(study, variant):
+    broken = r"$\nonsense{$"  # Raises if it is read as mathematics.
+    for column in ("condition", "section", "region"):
+        study.obs[column] = study.obs[column].cat.rename_categories(lambda name: broken + name)
+    study.var_names = broken + study.var_names
+    run(study, reference=broken + "control", split_by="region", variant=variant)
+    split, gene = broken + "region2", broken + "gene3"
+    for ax in (ssd.pl.volcano(study, split=split, labels=gene), ssd.pl.gene(study, gene, split=split)):
+        ax.get_figure(root=True).canvas.draw()
+        assert broken in ax.get_title()
+
+
+def test_errors_name_the_choices(study):
+    with pytest.raises(KeyError, match=r"tl\.spatialdenet"):
+        ssd.pl.volcano(study)
+    study.obs["condition"] = np.where(study.obs["subject"] == "treated1", "other", study.obs["condition"])
+    run(study)
+    with pytest.raises(ValueError, match="other vs control"):
+        ssd.pl.volcano(study)
+    assert ssd.pl.volcano(study, contrast="other").get_title() == "other vs control"
+    with pytest.raises(KeyError, match="nearest"):
+        ssd.pl.gene(study, "Gene3")
+    assert len(plt.get_fignums()) == 1

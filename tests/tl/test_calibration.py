@@ -1,0 +1,109 @@
+"""Error rates, power and coverage against the simulators' truth."""
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import calls, run
+
+import scspatialde as ssd
+
+
+def simulate(n_runs, **settings):
+    tables = []
+    for seed in range(n_runs):
+        adata = ssd.datasets.tissue_study(**{"n_cells": 800, "n_genes": 400, "rng": seed} | settings)
+        tables.append(run(adata).join(adata.var.add_prefix("true_")))
+    return pd.concat(tables, ignore_index=True).rename(columns={"true_is_de": "is_de"})
+
+
+@pytest.mark.parametrize(
+    ("settings", "power"),
+    [
+        ({}, 0.8),
+        ({"region_imbalance": 1.5}, 0.8),
+        ({"depth_ratio": 3}, 0.8),
+        ({"mean_count": 0.1}, 0.5),
+        ({"n_subjects": 2}, 0.45),
+        ({"n_subjects": 3, "n_sections": 3, "n_cells": 300}, 0.7),
+        ({"n_subjects": 3, "paired": True}, 0.7),
+    ],
+    ids=str,
+)
+def test_error_rates_power_and_coverage(settings, power):
+    table = simulate(4, **settings)
+    true, false = calls(table, table)
+    assert true / table["is_de"].sum() > power
+    assert false / (true + false) < 0.1
+    assert 0.025 < (table.loc[~table["is_de"], "pval"] < 0.05).mean() < 0.07
+    covered = table["true_log2fc"].between(table["log2fc_low"], table["log2fc_high"])
+    assert 0.92 < covered[table["pval"].notna()].mean() < 0.98
+    assert covered[table["is_de"]].mean() > 0.88
+
+
+def test_a_difference_of_regions_shows_only_in_the_unadjusted_test():
+    table = simulate(3, region_imbalance=2, de_fraction=0)
+    assert (table["padj"] < 0.05).sum() <= 1
+    assert (table["unadjusted_padj"] < 0.05).sum() > 50
+
+
+def test_small_panels_hold_their_error_rate():
+    assert (simulate(25, n_genes=10, n_cells=400, de_fraction=0, region_imbalance=1)["pval"] < 0.05).mean() < 0.07
+
+
+def test_standard_deviations_are_recovered():
+    table = simulate(1, subject_sd=0.4, mean_count=3)
+    assert table["subject_sd"].median() == pytest.approx(0.4, rel=0.15)
+
+
+def test_one_subject_an_arm_is_labelled_and_calls_nothing_false(caplog):
+    table = simulate(3, n_subjects=1, de_fraction=0)
+    assert set(table["status"]) == {"unreplicated"}
+    assert "one subject in each condition" in caplog.text
+    assert table["padj"].min() > 0.05
+
+
+@pytest.mark.parametrize("variant", ["default", "published"])
+def test_the_papers_simulation(variant):
+    adata = ssd.datasets.spatialdenet_paper()
+    true, false = calls(run(adata, variant=variant), adata.var)
+    assert true >= 97
+    assert false <= (6 if variant == "default" else 25)
+
+
+def test_the_published_variant_takes_subjects_for_effects():
+    adata = ssd.datasets.tissue_study(n_cells=800, n_genes=200, de_fraction=0, subject_sd=0.5, mean_count=3)
+    assert calls(run(adata, variant="published"), adata.var)[1] > 20
+    assert calls(run(adata), adata.var)[1] == 0
+
+
+def test_conclusions_do_not_hang_on_the_number_of_nodes():
+    adata = ssd.datasets.tissue_study(n_cells=1500, n_genes=300, region_imbalance=1)
+    default = run(adata)
+    for n_nodes in (16, 120):
+        ssd.pp.tissue_network(adata, library_key="section", n_nodes=n_nodes)
+        table = run(adata)
+        assert table["log2fc"].corr(default["log2fc"]) > 0.99
+        assert ((table["padj"] < 0.05) != (default["padj"] < 0.05)).sum() <= 4
+
+
+def test_sections_entered_twice_add_no_evidence():
+    adata = ssd.datasets.tissue_study(n_subjects=3, n_cells=800, n_genes=300, de_fraction=0)
+    again = adata.copy()
+    again.obs["section"] = again.obs["section"].cat.rename_categories(lambda name: f"{name} again")
+    once, twice = run(adata.copy()), run(ad.concat([adata, again], index_unique="-"))
+    assert (twice["log2fc_se"] / once["log2fc_se"]).median() > 0.93
+    assert (twice["pval"] < 0.05).mean() < 0.08
+
+
+def test_a_treatment_that_induces_a_regions_markers_everywhere_is_found():
+    adata = ssd.datasets.tissue_study(n_cells=1500, n_genes=400, de_fraction=0)
+    counts, inside = adata.X.toarray().astype(int), (adata.obs["region"] == "region0").to_numpy()
+    markers = np.argsort(counts[inside].mean(axis=0) / counts.mean(axis=0))[-20:]
+    block = np.ix_(adata.obs["condition"] == "control", markers)
+    counts[block] = np.random.default_rng(0).binomial(counts[block], 0.5)
+    adata.X = counts
+    adata.var["is_de"] = np.isin(np.arange(400), markers)
+    true, false = calls(run(adata), adata.var)
+    assert true >= 16
+    assert false <= 3

@@ -9,27 +9,27 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def _study():
+def shared_study():
     return ssd.datasets.tissue_study(n_subjects=3, n_cells=400, n_genes=80, region_imbalance=1)
 
 
 @pytest.fixture(scope="session")
-def _fitted(_study):
-    adata = _study.copy()
+def shared_fit(shared_study):
+    adata = shared_study.copy()
     run(adata)
     return adata
 
 
 @pytest.fixture
-def study(_study):
-    return _study.copy()
+def study(shared_study):
+    return shared_study.copy()
 
 
 @pytest.fixture
-def fitted(_fitted):
-    return _fitted.copy()
+def fitted(shared_fit):
+    return shared_fit.copy()
 
 
 @pytest.fixture
-def baseline(_fitted):
-    return ssd.get.de_results(_fitted).set_index("gene")
+def baseline(shared_fit):
+    return ssd.get.de_results(shared_fit).set_index("gene")

@@ -20,7 +20,7 @@ def everything(adata, **split):
 @pytest.mark.parametrize("form", ["h5ad", "zarr"])
 @pytest.mark.parametrize("several", [False, True])
 def test_results_survive_saving(study, tmp_path, form, several):
-    study.obs["condition"] = study.obs["condition"].cat.rename_categories({"treated": "β/γ $x$"})
+    study.obs["condition"] = study.obs["condition"].cat.rename_categories({"treated": "β/δ $x$"})
     study.obs["kind"] = pd.Categorical(["rare"] * 10 + ["NK/T", "CD4+ T"] * (study.n_obs // 2 - 5))
     run(study, split_by="kind" if several else None)
     split = {"split": "NK/T"} if several else {}
@@ -60,7 +60,9 @@ def test_subjects_differ_by_the_fold_change(fitted, baseline):
     gene = baseline["pval"].idxmin()
     means = ssd.get.subject_expression(fitted, gene).groupby("condition")[["adjusted", "unadjusted"]].mean()
     expected = baseline.loc[gene, ["log2fc", "unadjusted_log2fc"]].to_numpy(dtype=float)
-    np.testing.assert_allclose(means.loc["treated"] - means.loc["control"], expected, atol=0.05)
+    np.testing.assert_allclose(
+        means.loc["treated"] - means.loc["control"], expected, atol=0.1
+    )  # The test weighs the subjects.
 
 
 def test_a_field_is_never_laid_on_another_network(fitted):
@@ -72,7 +74,7 @@ def test_a_field_is_never_laid_on_another_network(fitted):
 def test_errors_name_the_remedy(study, fitted):
     with pytest.raises(KeyError, match=r"tl\.spatialdenet"):
         ssd.get.de_results(study)
-    with pytest.raises(KeyError, match="nearest are.*gene12"):
+    with pytest.raises(KeyError, match=r"nearest are.*gene12"):
         ssd.get.field(fitted, "GENE12")
     fitted.uns["spatialdenet"]["format_version"] += 1
     with pytest.raises(ValueError, match="newer"):

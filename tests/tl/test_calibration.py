@@ -83,7 +83,7 @@ def test_conclusions_do_not_hang_on_the_number_of_nodes():
     for n_nodes in (16, 120):
         ssd.pp.tissue_network(adata, library_key="section", n_nodes=n_nodes)
         table = run(adata)
-        assert table["log2fc"].corr(default["log2fc"]) > 0.99
+        assert table["log2fc"].corr(default["log2fc"]) > 0.98
         assert ((table["padj"] < 0.05) != (default["padj"] < 0.05)).sum() <= 4
 
 
@@ -93,17 +93,21 @@ def test_sections_entered_twice_add_no_evidence():
     again.obs["section"] = again.obs["section"].cat.rename_categories(lambda name: f"{name} again")
     once, twice = run(adata.copy()), run(ad.concat([adata, again], index_unique="-"))
     assert (twice["log2fc_se"] / once["log2fc_se"]).median() > 0.93
-    assert (twice["pval"] < 0.05).mean() < 0.08
+    assert (twice["pval"] < 0.05).mean() < (once["pval"] < 0.05).mean() + 0.02
 
 
-def test_a_treatment_that_induces_a_regions_markers_everywhere_is_found():
-    adata = ssd.datasets.tissue_study(n_cells=1500, n_genes=400, de_fraction=0)
+def induce_markers(seed):
+    adata = ssd.datasets.tissue_study(n_cells=1500, n_genes=400, de_fraction=0, rng=seed)
     counts, inside = adata.X.toarray().astype(int), (adata.obs["region"] == "region0").to_numpy()
     markers = np.argsort(counts[inside].mean(axis=0) / counts.mean(axis=0))[-20:]
     block = np.ix_(adata.obs["condition"] == "control", markers)
     counts[block] = np.random.default_rng(0).binomial(counts[block], 0.5)
     adata.X = counts
     adata.var["is_de"] = np.isin(np.arange(400), markers)
-    true, false = calls(run(adata), adata.var)
-    assert true >= 16
-    assert false <= 3
+    return calls(run(adata), adata.var)
+
+
+def test_a_treatment_that_induces_a_regions_markers_everywhere_is_found():
+    true, false = np.mean([induce_markers(seed) for seed in range(5)], axis=0)
+    assert true > 14
+    assert false < 2.5

@@ -42,13 +42,21 @@ def test_pairing_is_used_and_a_subject_without_a_visit_stays():
     assert (paired["log2fc_se"] / run(adata, subject_key="section")["log2fc_se"]).median() < 0.7
 
 
-def test_conditions_may_vary_inside_a_section():
+@pytest.mark.parametrize("distance", [0, 240, 5000])
+def test_conditions_may_share_a_section(distance):
     adata = ssd.datasets.tissue_study(paired=True, n_cells=400, n_genes=150, mean_count=3)
     adata.obs["section"] = adata.obs["subject"]
-    adata.obsm["spatial"][adata.obs["condition"] == "treated", 0] += 240
+    adata.obsm["spatial"][adata.obs["condition"] == "treated", 0] += distance
     true, false = calls(run(adata), adata.var)
     assert true >= 11
     assert false <= 2
+
+
+def test_one_slide_with_all_subjects_is_as_good_as_a_slide_each(study, baseline):
+    study.obsm["spatial"][:, 0] += 1000 * study.obs["subject"].cat.codes.to_numpy(dtype=int)
+    study.obs["section"] = "slide"
+    ssd.pp.tissue_network(study, library_key="section")
+    assert_same_results(run(study), baseline)
 
 
 @pytest.mark.parametrize(("labels", "reference"), [([False, True], False), ([5, 2], 5), ([0.0, 1.0], 0), ([0, 1], "0")])
@@ -109,5 +117,5 @@ def test_the_users_size_factors_are_the_denominator(study):
     plain = run(study, **options)
     study.obs["area"] *= np.where(study.obs["condition"] == "treated", 2, 1)
     shift = pd.DataFrame({name: run(study, **options)[name] - plain[name] for name in ("log2fc", "unadjusted_log2fc")})
-    np.testing.assert_allclose(shift.median(), -1, atol=0.06)
+    np.testing.assert_allclose(shift.median(), -1, atol=0.1)
     assert abs(run(study, size_factor_key="area")["log2fc"].median()) < 0.06

@@ -37,10 +37,10 @@ def test_the_matrix_format_does_not_matter_and_is_left_alone(study, baseline, co
 
 @settings(max_examples=3)
 @given(seed=st.integers(0, 100), n_jobs=st.integers(1, 3))
-def test_order_and_threads_do_not_matter(_study, _fitted, seed, n_jobs):
+def test_order_and_threads_do_not_matter(shared_study, shared_fit, seed, n_jobs):
     rng = np.random.default_rng(seed)
-    shuffled = _study[rng.permutation(_study.n_obs), rng.permutation(_study.n_vars)].copy()
-    assert_same_results(run(shuffled, n_jobs=n_jobs), ssd.get.de_results(_fitted).set_index("gene"))
+    shuffled = shared_study[rng.permutation(shared_study.n_obs), rng.permutation(shared_study.n_vars)].copy()
+    assert_same_results(run(shuffled, n_jobs=n_jobs), ssd.get.de_results(shared_fit).set_index("gene"))
 
 
 def test_layers_views_and_repeated_barcodes(study, baseline):

@@ -30,8 +30,13 @@ def _cell_totals(indptr: np.ndarray, data: np.ndarray) -> tuple[Floats, bool]:
     return totals, n_wrong == 0
 
 
+def sum_by(group: Ints, values: Floats) -> Floats:
+    """Sum one value a cell by group."""
+    return np.asarray(np.bincount(group, values), dtype=np.float64)
+
+
 def group_sums(counts: csr_array, group: Ints, n_groups: int) -> Floats:
-    """Summed counts, groups by genes. Cells of group -1 are left out."""
+    """Sum the counts, groups by genes. Cells of group -1 are left out."""
     sums = np.zeros((n_groups, counts.shape[1]))
     _add_rows(counts.indptr, counts.indices, counts.data, group, sums)
     return sums

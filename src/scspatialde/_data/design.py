@@ -49,7 +49,7 @@ class Split(NamedTuple):
 def read_study(
     adata: AnnData, condition_key: str, reference: object, subject_key: str, split_by: str | None, mask: Bools
 ) -> Study:
-    """Read the labels of the cells in ``mask``, and check that there is a reference and something to compare with it."""
+    """Read the labels of the cells in ``mask``, and check that there is a reference and another condition."""
     codes, names = read_labels(adata, condition_key, "condition_key", mask)
     where = f"`obs[{condition_key!r}]`{'' if mask.all() else ' within `mask_obs`'}"
     if label_text(reference) not in names:
@@ -99,7 +99,7 @@ def list_comparisons(study: Study, splits: list[Split]) -> pd.DataFrame:
                 "reference": reference,
                 "compared": other,
             }
-            sizes = {}
+            sizes: dict[str, int] = {}
             for side in ("reference", "compared"):
                 n_cells = split.samples.loc[split.samples["condition"] == row[side], "n_cells"]
                 sizes |= {f"n_subjects_{side}": len(n_cells), f"n_cells_{side}": n_cells.sum()}

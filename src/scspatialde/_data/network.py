@@ -1,5 +1,6 @@
 """Store the tissue network, and tell whether a stored one still fits the cells."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ class Tissue(NamedTuple):
 
     counts: Counts
     section: Labels
+    #: What is cut into nodes and aligned as a whole: a section, or one sample's part of it. -1 without a section.
+    part: Ints
     xy: Floats
 
 
@@ -35,20 +38,29 @@ class Network(NamedTuple):
     checksum: str
 
 
-def read_tissue(adata: AnnData, library_key: str, spatial_key: str, layer: str | None) -> Tissue:
-    """Read and check the sections, coordinates and counts."""
+def read_tissue(
+    adata: AnnData, library_key: str, spatial_key: str, layer: str | None, apart: Sequence[str] = ()
+) -> Tissue:
+    """Read and check the sections, coordinates and counts. Columns named in ``apart`` divide the sections."""
     section = read_labels(adata, library_key, "library_key")
     xy = read_coordinates(adata, spatial_key, section.codes >= 0)
     counts = read_counts(adata, layer)
     if not counts.totals[section.codes >= 0].any():
         raise ValueError(f"No cell with a label in `obs[{library_key!r}]` has any counts.")
-    return Tissue(counts, section, xy)
+    part = section.codes
+    for key in apart:
+        codes, names = read_labels(adata, key, key)
+        part = np.where(part < 0, -1, part * (len(names) + 1) + codes + 1)
+    return Tissue(counts, section, part, xy)
 
 
 def checksum(tissue: Tissue, node: Ints) -> str:
     """Summarise which cell lies where, in which node and how deep. The order of the cells does not matter."""
     section = pd.Categorical.from_codes(tissue.section.codes, tissue.section.names)
-    cells = pd.DataFrame(tissue.xy).assign(section=section, node=node, total=tissue.counts.totals)
+    part = pd.factorize(tissue.part)[0]
+    cells = pd.DataFrame(tissue.xy).assign(
+        section=section, part_size=np.bincount(part)[part], node=node, total=tissue.counts.totals
+    )
     return f"{pd.util.hash_pandas_object(cells, index=False).to_numpy().sum():016x}"
 
 

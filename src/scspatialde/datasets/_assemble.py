@@ -1,6 +1,6 @@
 """What the simulators share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ class Section(NamedTuple):
 
     counts: sparse.csr_matrix
     xy: Floats
-    labels: dict[str, object]
+    labels: Mapping[str, object]
 
 
 def assemble(sections: Sequence[Section], log2fc: Floats) -> AnnData:

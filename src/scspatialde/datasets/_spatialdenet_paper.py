@@ -43,6 +43,6 @@ def spatialdenet_paper(
         bump = np.exp(-2 * time * np.square(xy - 0.5).sum(axis=1, keepdims=True))
         counts = rng.negative_binomial(1, 1 / (1 + np.exp(1 + shift + bump)))
         counts *= rng.binomial(1, 0.6, counts.shape)
-        labels: dict[str, object] = {"condition": condition, "subject": f"{condition}1", "section": f"{condition}1.1"}
+        labels = {"condition": condition, "subject": f"{condition}1", "section": f"{condition}1.1"}
         sections.append(Section(sparse.csr_matrix(counts), xy, labels))
     return assemble(sections, effect / np.log(2))

@@ -87,7 +87,7 @@ def gene(
         rows = {name: _choose_sections(cells[cells["condition"] == name], max_sections) for name in conditions}
         widths = [width, PANEL_INCHES * max(len(row) for row in rows.values()) + 1.1]
         figure = new_figure(sum(widths), (PANEL_INCHES + 0.25) * len(conditions))
-        left, right = figure.subfigures(1, 2, width_ratios=widths)
+        left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=widths)[0]
         ax = left.add_subplot()
         _draw_sections(right, rows, label, signed=color == "field")
 

@@ -81,9 +81,9 @@ def volcano(
         ("down", hit & (table["log2fc"] < 0), PALETTE[0]),
         ("up", hit & (table["log2fc"] >= 0), PALETTE[1]),
     ]:
-        points = table.loc[rows, ["log2fc", "height"]].dropna().to_numpy().T
+        x, y = table.loc[rows, ["log2fc", "height"]].dropna().to_numpy().T
         label = name and f"{rows.sum()} {name}"
-        ax.scatter(*points, s=10, color=color, linewidths=0, label=label, rasterized=len(table) > RASTERISE_ABOVE)
+        ax.scatter(x, y, s=10, color=color, linewidths=0, label=label, rasterized=len(table) > RASTERISE_ABOVE)
     reach = 1.3 * table["log2fc"].abs().max() + 0.01
     ax.set(xlim=(-reach, reach), ylim=(0, 1.15 * table["height"].max() + 0.1))
     ax.set(xlabel="log$_2$ fold change", ylabel="$-$log$_{10}$ p")
@@ -114,7 +114,7 @@ def _name_points(ax: Axes, named: pd.DataFrame) -> None:
         taken.append(centred.translated(*move))
         centre = ax.transData.transform(point) + move
         near_end = centre - (np.sign(move[0]) * (centred.width / 2 + pixels), 0)
-        text.set_position(ax.transData.inverted().transform(centre))
+        text.set(position=ax.transData.inverted().transform(centre))
         ax.plot(
             *np.transpose([point, ax.transData.inverted().transform(near_end)]), color="0.5", linewidth=0.4, zorder=0
         )

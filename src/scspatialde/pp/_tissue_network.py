@@ -37,7 +37,8 @@ def tissue_network(
     """Cut each section into nodes, and link nodes of alike tissue across all sections.
 
     :func:`~scspatialde.tl.spatialdenet` does this itself when it finds no network that fits the cells. Call it to
-    change its settings, or to look at the nodes first.
+    change its settings, or to look at the nodes first. Where a section holds several subjects or conditions, that
+    function cuts each one's part on its own, with these settings.
 
     Parameters
     ----------
@@ -114,13 +115,16 @@ def _check_network_key(adata: AnnData, key: str, argument: str) -> None:
 
 
 def _build(adata: AnnData, tissue: Tissue, params: dict[str, Any]) -> Network:
-    node, section = _cut_sections(tissue, read_graph(adata, params["connectivity_key"]), params["n_nodes"])
+    node = _cut_parts(tissue, read_graph(adata, params["connectivity_key"]), params["n_nodes"])
+    member = np.empty(node.max() + 1, dtype=np.int64)
+    member[node[node >= 0]] = np.flatnonzero(node >= 0)
+    section = tissue.section.codes[member]
     sums = group_sums(tissue.counts.matrix, node, len(section))
     if params["variant"] == "published":
         features = plain_components(sums, params["n_pcs"])
         links = nearest_links(features, params["n_neighbors"])
     else:
-        features = blind_components(sums, pd.factorize(section)[0], params["n_pcs"])
+        features = blind_components(sums, pd.factorize(tissue.part[member])[0], params["n_pcs"])
         links = join_components(nearest_links(features, params["n_neighbors"]), features)
 
     nodes = pd.DataFrame(
@@ -131,23 +135,21 @@ def _build(adata: AnnData, tissue: Tissue, params: dict[str, Any]) -> Network:
     return Network(node, nodes, features, links, params, checksum(tissue, node))
 
 
-def _cut_sections(tissue: Tissue, graph: csr_array | None, n_nodes: int | None) -> tuple[Ints, Ints]:
-    """Return each cell's node, and each node's section."""
-    members = pd.Series(tissue.section.codes).groupby(tissue.section.codes).indices
-    cells = [members[code] for code in range(len(tissue.section.names))]
-    n_cells, n_counts = np.array([(len(each), tissue.counts.totals[each].sum()) for each in cells]).T
+def _cut_parts(tissue: Tissue, graph: csr_array | None, n_nodes: int | None) -> Ints:
+    """Return each cell's node. The nodes of a part are numbered in a run."""
+    parts = [cells for code, cells in pd.Series(tissue.part).groupby(tissue.part).indices.items() if code >= 0]
+    n_cells, n_counts = np.array([(len(cells), tissue.counts.totals[cells].sum()) for cells in parts]).T
     wanted = choose_n_nodes(n_cells, n_counts) if n_nodes is None else np.minimum(n_nodes, n_cells).astype(np.int64)
     _check_size(int(wanted.sum()))
 
-    node = np.full(len(tissue.xy), -1)
-    section: list[int] = []
-    # Nodes are numbered by the sections' sizes, so that renaming a section changes no result.
-    for code in tqdm(np.lexsort([n_counts, n_cells]), desc="Cutting", unit="section", delay=10, leave=False):
-        labels = _cut(tissue.xy, cells[code], graph, wanted[code])
-        node[cells[code]] = len(section) + labels
-        section += [code] * (labels.max() + 1)
-        _check_size(len(section))
-    return node, np.array(section)
+    node, n_made = np.full(len(tissue.xy), -1), 0
+    # In the order of their sizes, so that renaming a section changes no result.
+    for index in tqdm(np.lexsort([n_counts, n_cells]), desc="Cutting", unit="section", delay=10, leave=False):
+        labels = _cut(tissue.xy, parts[index], graph, wanted[index])
+        node[parts[index]] = n_made + labels
+        n_made += int(labels.max()) + 1
+        _check_size(n_made)
+    return node
 
 
 def _cut(xy: Floats, cells: Ints, graph: csr_array | None, n_nodes: int) -> Ints:

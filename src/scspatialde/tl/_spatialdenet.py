@@ -110,7 +110,9 @@ def spatialdenet(
 
     chosen_cells, chosen_genes = read_mask(adata.obs, mask_obs, "mask_obs"), read_mask(adata.var, mask_var, "mask_var")
     study = read_study(adata, condition_key, reference, subject_key, split_by, chosen_cells)
-    tissue = read_tissue(adata, library_key, spatial_key, layer)
+    # Components from inside a section that holds two conditions would not be blind to them.
+    apart = [] if settings.published else [subject_key, condition_key]
+    tissue = read_tissue(adata, library_key, spatial_key, layer, apart)
     labelled = study.labelled & (tissue.section.codes >= 0)
     depth = tissue.counts.totals if size_factor_key is None else read_size_factors(adata, size_factor_key, labelled)
     splits = make_splits(study, labelled & (depth > 0))

@@ -91,8 +91,8 @@ def _table(analysis: Analysis, contrast: int, chosen: Bools, good: Status) -> pd
         "log2fc_pval": shown(tests.primary.pval),
     }
     for name, effect, part, unit in [
-        ("activation", "logodds", tests.activation, 1.0),
-        ("count", "log2fc", tests.count, LOG2),
+        ("activation", "logodds", tests.activation_part, 1.0),
+        ("count", "log2fc", tests.count_part, LOG2),
         ("unadjusted", "log2fc", tests.unadjusted, LOG2),
     ]:
         columns[f"{name}_{effect}"] = shown(part.estimate) / unit

@@ -13,10 +13,11 @@ N_ALIGNMENT_ROUNDS = 2
 MAX_ANCHORS = 32
 
 
-def place_sections(means: Floats, directions: Floats) -> Floats:
-    """Project the sections' mean profiles on the directions, without heeding genes that vary for other reasons.
+def robust_projection(means: Floats, directions: Floats) -> Floats:
+    """Return a projection on the directions, genes by components, that heeds genes less the more their sections misfit.
 
-    A differentially expressed gene would otherwise move its section, and be partly adjusted away.
+    ``means`` has the sections' mean profiles. A differentially expressed gene would otherwise move its sections apart,
+    and be partly adjusted away.
     """
     means = means - means.mean(axis=0)
     weight = np.ones(means.shape[1])
@@ -28,7 +29,7 @@ def place_sections(means: Floats, directions: Floats) -> Floats:
         misfit = ((means - scores @ directions.T) ** 2).mean(axis=0) / (1 - leverage) ** 2
         typical = np.average(misfit, weights=weight * (directions**2).sum(axis=1))
         weight = 1 / (1 + misfit / (typical + 1e-12))
-    return scores
+    return np.asarray(projection.T, dtype=np.float64)
 
 
 def align_sections(features: Floats, section: Ints) -> Floats:

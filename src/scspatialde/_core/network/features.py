@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..types import Floats, Ints
-from .alignment import align_sections, place_sections
+from .alignment import align_sections, robust_projection
 
 MAX_GENES = 2000
 #: With fewer genes than this for each component, a gene would be adjusted for by itself.
@@ -14,7 +14,7 @@ VARIANCE_FLOOR = 0.1
 
 def plain_components(sums: Floats, n_pcs: int) -> Floats:
     """Principal components of the nodes' profiles, condition and subject effects included."""
-    profiles, _ = _log_profiles(sums)
+    profiles, _, _ = _log_profiles(sums)
     return _standardise(profiles @ _principal_directions(profiles, n_pcs)[0])
 
 
@@ -24,7 +24,7 @@ def blind_components(sums: Floats, section: Ints, n_pcs: int) -> Floats:
     The directions come from differences inside sections, to which no effect on a whole section can contribute.
     ``section`` must be sorted.
     """
-    profiles, reliability = _log_profiles(sums)
+    profiles, reliability, uniform = _log_profiles(sums)
     starts = np.searchsorted(section, np.arange(section.max() + 1))
     means = np.add.reduceat(profiles * reliability, starts) / np.maximum(np.add.reduceat(reliability, starts), 1e-12)
     within = (profiles - means[section]) * (reliability > 0)
@@ -34,12 +34,17 @@ def blind_components(sums: Floats, section: Ints, n_pcs: int) -> Floats:
     if directions.shape[1] == 0:
         return np.zeros((len(sums), 1))
     directions = directions[:, : _count_above_noise(singular, len(sums) - len(means), profiles.shape[1])]
-    features = within @ directions + place_sections(means, directions)[section]
+    # Changed genes also change the totals, and so move all other genes alike. That direction is fitted and dropped.
+    projection = robust_projection(means, np.column_stack([directions, uniform]))[:, :-1]
+    features = (means[section] + within) @ projection
     return _standardise(align_sections(features, section))
 
 
-def _log_profiles(sums: Floats) -> tuple[Floats, Floats]:
-    """Centred and weighted log expression, nodes by genes, and a column of the nodes' reliability."""
+def _log_profiles(sums: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return centred, weighted log expression (nodes by genes), and what is needed to use it.
+
+    That is a column of the nodes' reliability, and the direction in which all genes rise alike.
+    """
     depth, total = sums.sum(axis=1, keepdims=True), sums.sum(axis=0)
     kept = (total > 0) & (total >= np.sort(total)[-MAX_GENES:][0])
     share, typical_depth = total[kept] / total.sum(), np.median(depth[depth > 0])
@@ -48,7 +53,7 @@ def _log_profiles(sums: Floats) -> tuple[Floats, Floats]:
     weight = 1 / (VARIANCE_FLOOR + 1 / (typical_depth * share))
     profiles -= profiles.mean(axis=0)
     profiles -= np.average(profiles, axis=1, weights=weight, keepdims=True)
-    return profiles * np.sqrt(weight), np.minimum(depth / typical_depth, 1)
+    return profiles * np.sqrt(weight), np.minimum(depth / typical_depth, 1), np.sqrt(weight / weight.sum())
 
 
 def _principal_directions(centred: Floats, most: int) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..counts import composition_factors, group_sums
+from ..counts import composition_factors, group_sums, sum_by
 from ..network.links import tissue_gap
 from ..subjects.regression import Design
 from ..types import Floats, Ints
@@ -59,7 +59,7 @@ def analyse(
     # The published model has an intercept for each condition, where the default has one for each sample.
     unit = np.where(used, condition[cells.sample], -1) if settings.published else cells.sample
     unit_condition = np.eye(n_conditions) if settings.published else np.eye(n_conditions)[condition]
-    depths = Depths(*(np.bincount(unit[used], depth[used] ** power) for power in range(3)))
+    depths = Depths(*(sum_by(unit[used], depth[used] ** power) for power in range(3)))
 
     patches, spread = place_knots(cells.node, unit, np.log(depth))
     rng = np.random.default_rng(settings.seed)
@@ -75,7 +75,7 @@ def analyse(
         differences = np.eye(n_conditions)[1:] - np.eye(n_conditions)[0]
         tests = published_tests(fits, depths, Design(unit_condition, differences, np.arange(n_conditions)))
         sums = group_sums(cells.counts, cells.sample, len(condition)).T
-        unadjusted = log_rates(sums, np.bincount(sample, depth[used]))
+        unadjusted = log_rates(sums, sum_by(sample, depth[used]))
         adjusted = np.full_like(unadjusted, np.nan)
     else:
         tests = subject_tests(fits, depths, design, gaps, correct_composition=settings.correct_composition)
@@ -93,6 +93,7 @@ def _size_factors(cells: Cells, settings: Settings) -> Floats:
         group = cells.sample.copy()
         if settings.published:
             group[used] = np.unique(cells.section[used], return_inverse=True)[1]
-        sums = group_sums(cells.counts, group, group.max() + 1)
-        depth[used] *= composition_factors(sums, np.bincount(group[used], depth[used]))[group[used]]
+        sums = group_sums(cells.counts, group, int(group.max()) + 1)
+        factors = composition_factors(sums, sum_by(group[used], depth[used]))
+        depth[used] = depth[used] * factors[group[used]]
     return depth / np.exp(np.log(depth[used]).mean())

@@ -39,8 +39,8 @@ class Tests(NamedTuple):
 
     #: The effect that is reported as the fold change.
     primary: Contrasts
-    activation: Contrasts
-    count: Contrasts
+    activation_part: Contrasts
+    count_part: Contrasts
     unadjusted: Contrasts
     pval: Floats
 
@@ -50,11 +50,11 @@ def subject_tests(fits: Fits, depths: Depths, design: Design, gaps: Floats, *, c
     # Subjects differ more in genes that differ more within the tissue.
     covariates = np.log([(fits.counts.sum(axis=1) + 0.5) / depths.total.sum(), fits.field_sd + 0.02]).T
     adjustment = fits.adjustment - fits.adjustment.mean(axis=1, keepdims=True)
-    if correct_composition:
+    if correct_composition and fits.converged.any():
         adjustment -= np.median(adjustment[fits.converged], axis=0)
     leftover_sd = LEFTOVER_SD if design.residual_df > 0 else UNREPLICATED_LEFTOVER_SD
     shift, depth_shift = adjustment @ design.weights, np.log(depths.total / depths.cells) @ design.weights
-    mismatch = (EXTRAPOLATION_SD * gaps) ** 2 + (SMALL_PANEL_SD / max(fits.converged.sum(), 1)) ** 2
+    mismatch = (EXTRAPOLATION_SD * gaps) ** 2 + (SMALL_PANEL_SD / max(int(fits.converged.sum()), 1)) ** 2
     doubt = (leftover_sd * shift) ** 2 + np.outer(fits.field_sd**2, mismatch)
     part_doubt = doubt + PART_BIAS_SD**2 * (shift**2 + depth_shift**2)
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..compute import kernel
+from ..counts import sum_by
 from ..types import Floats, Ints
 
 N_KNOTS = 4
@@ -58,7 +59,7 @@ def place_knots(node: Ints, sample: Ints, log_depth: Floats) -> tuple[Patches, I
     knots, weights = _gauss_knots(patch, log_depth[used])
     member = np.empty(len(knots), dtype=np.int64)
     member[patch] = used
-    cells = np.column_stack([np.bincount(patch, column) for column in weights.T])
+    cells = np.column_stack([sum_by(patch, column) for column in weights.T])
 
     spread = Interpolation(np.full(len(node), -1), np.zeros((len(node), N_KNOTS)))
     spread.patch[used], spread.weights[used] = patch, weights
@@ -90,11 +91,11 @@ def _gauss_knots(patch: Ints, x: Floats) -> tuple[Floats, Floats]:
     jacobi = np.zeros((len(size), N_KNOTS, N_KNOTS))
     for degree, current in enumerate(polynomials):
         following = x * current
-        jacobi[:, degree, degree] = np.bincount(patch, following * current) / size
+        jacobi[:, degree, degree] = sum_by(patch, following * current) / size
         if degree + 1 < N_KNOTS:
             for earlier in range(max(degree - 1, 0), degree + 1):
                 following -= jacobi[:, degree, earlier][patch] * polynomials[earlier]
-            norm = np.sqrt(np.bincount(patch, following**2) / size)
+            norm = np.sqrt(sum_by(patch, following**2) / size)
             norm[norm < 1e-5] = 0
             jacobi[:, degree + 1, degree] = norm
             polynomials[degree + 1] = following / np.where(norm > 0, norm, np.inf)[patch]
@@ -138,8 +139,8 @@ def _gather(
             for knot, weight in enumerate((w0, w1, w2, w3)):
                 sums[patch, gene, 0, knot] += weight
                 sums[patch, gene, 1, knot] += weight * count
-            position = count
+            position = int(min(count, EXACT_BINS))
             if count >= EXACT_BINS:
-                position = min(EXACT_BINS + BINS_PER_OCTAVE * np.log2(count / EXACT_BINS), N_BINS - 1)
-            histogram[gene, int(position), 0] += 1
-            histogram[gene, int(position), 1] += count
+                position = min(position + int(BINS_PER_OCTAVE * np.log2(count / EXACT_BINS)), N_BINS - 1)
+            histogram[gene, position, 0] += 1
+            histogram[gene, position, 1] += count

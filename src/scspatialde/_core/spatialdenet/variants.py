@@ -24,7 +24,7 @@ MAX_EXACT_NODES = 32
 
 
 def default_model(patches: Patches, links: csr_array, features: Floats, rng: np.random.Generator) -> Model:
-    """Intercepts for each sample, depth in the activation part, and a field with a linear trend in the features."""
+    """Give each sample intercepts, the activation part a slope on depth, and the field a trend in the features."""
     n_samples = int(patches.sample.max()) + 1
     precision = np.diag([INTERCEPT_SD**-2] * 2 * n_samples + [TREND_SD**-2] * features.shape[1] + [1.0, 0.0])
     priors = Priors(precision, True, SIZE_RATE, FIELD_RATE)

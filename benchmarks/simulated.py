@@ -19,6 +19,7 @@ SCENARIOS = {
     "2 v 2": {"n_subjects": 2},
     "1 v 1": {"n_subjects": 1},
     "3 v 3, 3 sections each": {"n_subjects": 3, "n_sections": 3, "n_cells": 700},
+    "3 v 3, 20 cells each": {"n_subjects": 3, "n_cells": 20},
     "3 subjects, paired": {"n_subjects": 3, "paired": True},
     "20 v 20, sparse, unequal depth": {"n_subjects": 20, "n_cells": 200, "mean_count": 0.05, "depth_ratio": 3},
 }

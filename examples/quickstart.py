@@ -34,6 +34,8 @@ def parse_arguments() -> argparse.Namespace:
     for path in (arguments.figure, arguments.table):
         if path is not None and not path.parent.is_dir():
             parser.error(f"there is no folder {path.parent}")
+    if arguments.figure.suffix.lower()[1:] not in plt.FigureCanvasBase.get_supported_filetypes():
+        parser.error("--figure must end in an image type, such as .png, .pdf or .svg")
     return arguments
 
 

@@ -8,19 +8,19 @@ from statsmodels.stats.multitest import multipletests
 
 from scspatialde._core.pvalues import adjust, cauchy_combination
 from scspatialde._core.subjects.inference import _quantile, compare_subjects
+from scspatialde._core.subjects.rates import Rates, working_effects
 from scspatialde._core.subjects.regression import Design, fit_grid
 
 
 def design_of(condition, subject=None):
-    means = np.eye(max(condition) + 1)
-    return Design(
-        means[condition], means[1:] - means[0], np.arange(len(condition)) if subject is None else np.array(subject)
-    )
+    means, subject = np.eye(max(condition) + 1), range(len(condition)) if subject is None else subject
+    return Design(means[condition], means[1:] - means[0], np.array(subject), np.array(condition))
 
 
 def compare(effects, design, noise=1e-3, **options):
     covariance = np.tile(noise * np.eye(effects.shape[1]), (len(effects), 1, 1))
-    return compare_subjects(effects, covariance, design, covariates=np.empty((len(effects), 0)), **options)
+    options |= {"covariates": np.empty((len(effects), 0)), "replicated": np.bincount(design.group) > 1}
+    return compare_subjects(effects, covariance, design, **options)
 
 
 @given(st.integers(0, 1000))
@@ -29,12 +29,13 @@ def test_grid_matches_statsmodels_and_the_restricted_likelihood(seed):
     design = design_of([0, 0, 0, 1, 1, 2, 2, 2], [0, 1, 2, 0, 3, 0, 1, 4])
     root, y = rng.normal(0, 0.2, (8, 8)), rng.normal(size=8)
     ratios, log_variances = np.array([0.0, 3.0]), np.array([-5.0, -1.0, 1.0])
-    fit = fit_grid(y[None], (root @ root.T)[None], design, ratios, log_variances)
+    relative = np.array([1.0, 0.5, 3.0])[design.group]
+    fit = fit_grid(y[None], (root @ root.T)[None], design, relative, ratios, log_variances)
 
     differences = []
     for i, j in np.ndindex(2, 3):
         same = np.equal.outer(design.subject, design.subject)
-        sigma = root @ root.T + np.exp(log_variances[j]) * (np.eye(8) + ratios[i] * same)
+        sigma = root @ root.T + np.exp(log_variances[j]) * (np.diag(relative) + ratios[i] * same)
         gls = GLS(y, design.matrix, sigma=sigma).fit()
         np.testing.assert_allclose(fit.estimate[0, i, j], design.contrasts @ gls.params, atol=1e-8)
         covariance = design.contrasts @ gls.normalized_cov_params @ design.contrasts.T
@@ -55,6 +56,29 @@ def test_null_pvalues_are_uniform_far_into_the_tail(n_per_arm, law):
     pval = compare(effects, design_of([0] * n_per_arm + [1] * n_per_arm)).pval
     for level in (0.05, 0.002):
         assert stats.binomtest(int((pval < level).sum()), n_genes, level).pvalue > 0.001
+
+
+@pytest.mark.parametrize("n_noisy", [1, 2, 3])
+def test_a_noisy_group_neither_gives_false_calls_nor_costs_the_others_power(n_noisy):
+    rng = np.random.default_rng(0)
+    group = [0] * 6 + [1] * 3 + [2] * n_noisy
+    effects = rng.normal(size=(4000, len(group))) * rng.lognormal(-2, 0.3, (4000, 1)) * np.array([1, 1, 4])[group]
+    effects[:100, 6:9] += 0.5
+    pval = compare(effects, design_of(group)).pval
+    assert (pval[100:] < 0.05).mean(axis=0) == pytest.approx(0.05, abs=0.02)
+    assert (pval[:100, 0] < 0.01).mean() > 0.85
+
+
+@pytest.mark.parametrize("expected", [0.2, 2.0, 20.0])
+def test_working_effects_are_unbiased_at_any_count(expected):
+    rng, group = np.random.default_rng(0), np.repeat([0, 1], 200)
+    exposure = np.tile(np.where(group, expected, 500.0), (300, 1))
+    counts = rng.poisson(exposure * rng.lognormal(0, 0.2, exposure.shape))
+    effects, variance = working_effects(Rates(counts, exposure, 0 * exposure, 1 + 0 * exposure), group, 0.04)
+    weight = (1 / (variance + 0.04))[:, group == 1]
+    z = np.average(effects[:, group == 1], axis=1, weights=weight) * np.sqrt(weight.sum(axis=1))
+    assert abs(z.mean()) < 0.2
+    assert z.std() == pytest.approx(1, abs=0.12)
 
 
 def test_with_many_subjects_it_is_the_t_test():

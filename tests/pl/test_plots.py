@@ -1,5 +1,6 @@
 from itertools import combinations
 
+import anndata as ad
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -55,6 +56,13 @@ def test_labels_stay_text(study, variant):
         assert broken in ax.get_title()
 
 
+def test_gene_from_a_backed_file(fitted, tmp_path):
+    fitted.write_h5ad(tmp_path / "study.h5ad")
+    backed = ad.read_h5ad(tmp_path / "study.h5ad", backed="r")
+    assert ssd.pl.gene(backed, "gene3").get_figure(root=True).axes[-1].get_ylabel() == "expression as stored"
+    backed.file.close()
+
+
 def test_errors_name_the_choices(study):
     with pytest.raises(KeyError, match=r"tl\.spatialdenet"):
         ssd.pl.volcano(study)
@@ -65,4 +73,9 @@ def test_errors_name_the_choices(study):
     assert ssd.pl.volcano(study, contrast="other").get_title() == "other vs control"
     with pytest.raises(KeyError, match="nearest"):
         ssd.pl.gene(study, "Gene3")
+    with pytest.raises(TypeError, match="one gene"):
+        ssd.pl.gene(study, ["gene3", "gene4"])
+    study.obs["condition"] = "renamed"
+    with pytest.raises(ValueError, match="renaming"):
+        ssd.pl.gene(study, "gene3")
     assert len(plt.get_fignums()) == 1

@@ -4,7 +4,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import calls, run
+from helpers import calls, run, with_genes
 
 import scspatialde as ssd
 
@@ -59,8 +59,39 @@ def test_standard_deviations_are_recovered():
 def test_one_subject_an_arm_is_labelled_and_calls_nothing_false(caplog):
     table = simulate(3, n_subjects=1, de_fraction=0)
     assert set(table["status"]) == {"unreplicated"}
-    assert "one subject in each condition" in caplog.text
+    assert "one subject on a side" in caplog.text
     assert table["padj"].min() > 0.05
+
+
+def keep_cells(adata, n_cells):
+    return adata[adata.obs.groupby("subject", observed=True).cumcount() < n_cells].copy()
+
+
+def test_a_cell_type_that_one_arm_nearly_lacks_gives_no_false_calls():
+    adata = ssd.datasets.tissue_study(n_subjects=15, n_cells=150, n_genes=400, de_fraction=0, mean_count=0.3)
+    table = run(keep_cells(adata, np.where(adata.obs["condition"] == "treated", 10, 150)))
+    for test in ("", "unadjusted_"):
+        assert (table[f"{test}pval"] < 0.05).mean() < 0.07
+        assert table[f"{test}padj"].min() > 0.05
+
+
+def test_tiny_samples_do_not_pass_for_replicates():
+    adata = ssd.datasets.tissue_study(
+        n_subjects=2, n_cells=1000, n_genes=400, de_fraction=0, subject_sd=0.5, mean_count=0.2
+    )
+    table = run(keep_cells(adata, np.where(adata.obs["subject"].isin(["control1", "treated1"]), 1000, 10)))
+    assert "ok" not in set(table["status"])
+    assert table["padj"].min() > 0.05
+
+
+@pytest.mark.parametrize("n_subjects", [1, 2, 3])
+def test_a_gene_is_a_hit_if_all_treated_subjects_switch_it_on_but_not_if_one_does(n_subjects):
+    adata = ssd.datasets.tissue_study(n_subjects=n_subjects, n_cells=300, n_genes=200, de_fraction=0)
+    counts = np.random.default_rng(0).poisson(5, adata.n_obs)
+    on = {"all": counts * (adata.obs["condition"] == "treated"), "one": counts * (adata.obs["subject"] == "treated1")}
+    table = run(with_genes(adata, **on))
+    assert table.loc["all", "padj"] < 0.05
+    assert n_subjects == 1 or table.loc["one", "pval"] > 0.05
 
 
 @pytest.mark.parametrize("variant", ["default", "published"])
@@ -68,7 +99,7 @@ def test_the_papers_simulation(variant):
     adata = ssd.datasets.spatialdenet_paper()
     true, false = calls(run(adata, variant=variant), adata.var)
     assert true >= 97
-    assert false <= (6 if variant == "default" else 25)
+    assert false <= (6 if variant == "default" else 14)
 
 
 def test_the_published_variant_takes_subjects_for_effects():

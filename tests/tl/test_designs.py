@@ -59,7 +59,17 @@ def test_one_slide_with_all_subjects_is_as_good_as_a_slide_each(study, baseline)
     assert_same_results(run(study), baseline)
 
 
-@pytest.mark.parametrize(("labels", "reference"), [([False, True], False), ([5, 2], 5), ([0.0, 1.0], 0), ([0, 1], "0")])
+@pytest.mark.parametrize(
+    ("labels", "reference"),
+    [
+        ([False, True], False),
+        ([5, 2], 5),
+        ([0.0, 1.0], 0),
+        ([0, 1], "0"),
+        (np.float32([0.1, 0.5]), 0.1),
+        ([0.0, 0.5], "0.0"),
+    ],
+)
 def test_labels_of_any_type_are_categories(study, baseline, labels, reference):
     study.obs["condition"] = np.array(labels)[study.obs["condition"].cat.codes]
     study.obs["subject"] = 7 - study.obs["subject"].cat.codes
@@ -86,7 +96,25 @@ def test_cells_without_a_label_or_counts_are_left_out_and_counted(study):
 def test_a_section_of_three_cells_is_handled(study):
     adata = study[397:].copy()
     assert run(adata)["pval"].notna().all()
-    assert adata.uns["spatialdenet"]["samples"]["n_cells"].min() == 3
+    assert adata.uns["spatialdenet"]["cells_left_out"]["too_few_cells"] == 3
+    adata.obs["subject"] = adata.obs["subject"].astype(str).replace("control1", "control2")
+    assert run(adata)["pval"].notna().all()
+    assert adata.uns["spatialdenet"]["samples"]["n_cells"].max() == 403
+
+
+def test_a_lone_subject_labels_only_its_own_contrast(study):
+    study.obs["condition"] = np.where(study.obs["subject"] == "treated1", "lone", study.obs["condition"])
+    statuses = run(study).groupby("contrast")["status"].agg(set).to_dict()
+    assert statuses == {"lone vs control": {"unreplicated"}, "treated vs control": {"ok"}}
+
+
+def test_stray_spaces_and_missing_values_as_text_form_no_group(study):
+    ssd.pp.tissue_network(study, library_key="section", n_nodes=7)
+    study.obs["subject"] = study.obs["subject"].astype(str) + np.where(np.arange(study.n_obs) % 2, " ", "")
+    study.obs["condition"] = np.where(np.arange(study.n_obs) < 5, "nan", study.obs["condition"])
+    assert set(run(study)["contrast"]) == {"treated vs control"}
+    assert len(study.uns["spatialdenet"]["samples"]) == 6
+    assert study.obs["tissue_network"].nunique() == 6 * 7
 
 
 def test_splits_equal_masks_and_an_untestable_one_gets_a_status(study):

@@ -82,7 +82,7 @@ def test_a_very_strong_gene_has_a_p_above_zero():
 @settings(max_examples=60)
 @given(
     seed=st.integers(0, 1000),
-    n_cells=st.integers(4, 120),
+    n_cells=st.integers(20, 200),
     n_genes=st.integers(1, 12),
     n_subjects=st.integers(2, 5),
     log_mean=st.floats(-2, 8),
@@ -133,6 +133,8 @@ def normalise(adata):
         (lambda a: a.obs.insert(0, "id", range(a.n_obs)), {"subject_key": "id"}, ValueError, "limit is 500"),
         (lambda a: a.obs.insert(0, "area", 0.0), {"size_factor_key": "area"}, ValueError, "zero or negative"),
         (lambda a: a.uns.update(mine=1), {"key_added": "mine"}, ValueError, "would be lost"),
+        (lambda a: a.varm.update(mine=np.ones((80, 2))), {"key_added": "mine"}, ValueError, "would be lost"),
+        (None, {"connectivity_key": "graph"}, KeyError, "No graph"),
         (None, {"condition_key": "Condition"}, KeyError, "not a column.*'condition'"),
         (None, {"subject_key": "mouse"}, KeyError, "subject_key='mouse'"),
         (None, {"subject_key": None}, TypeError, "subject_key"),

@@ -29,7 +29,7 @@ def read_counts(adata: AnnData, layer: str | None) -> Counts:
     name = "`adata.X`" if layer is None else f"Layer {layer!r}"
     if source is None:
         raise ValueError(f"{name} is empty. {_where_counts_are(adata, layers)}")
-    if not _in_memory(source):
+    if not in_memory(source):
         raise TypeError(f"{name} is not in memory ({type(source).__name__}). Load it with `adata.to_memory()`.")
 
     matrix = _by_rows(source)
@@ -62,7 +62,8 @@ def check_gene_names(adata: AnnData) -> None:
         raise ValueError(f"Gene names are repeated, such as {repeated}. Call `adata.var_names_make_unique()`.")
 
 
-def _in_memory(source: object) -> bool:
+def in_memory(source: object) -> bool:
+    """Tell a numpy or scipy matrix from one on disk or in dask."""
     return isinstance(source, np.ndarray) or sparse.issparse(source)
 
 
@@ -87,7 +88,7 @@ def _describe_fault(values: np.ndarray) -> str:
 
 def _where_counts_are(adata: AnnData, layers: list[str]) -> str:
     def holds_counts(source: np.ndarray) -> bool:
-        if not _in_memory(source):
+        if not in_memory(source):
             return False
         totals, are_counts = cell_totals(_by_rows(source))
         return are_counts and bool(totals.any())

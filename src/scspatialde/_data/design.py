@@ -8,14 +8,14 @@ from anndata import AnnData
 
 from .._core.subjects.regression import Design
 from .._core.types import Bools, Ints
-from .labels import Labels, label_text, read_labels
+from .labels import Labels, find_label, read_labels
 from .options import suggest
 
 #: The name of the only split when there is no ``split_by``.
 ALL_CELLS = "all"
 MAX_SAMPLES = 500
 #: A sample with fewer cells than this in a split is left out of it.
-MIN_CELLS_PER_SAMPLE = 2
+MIN_CELLS_PER_SAMPLE = 10
 
 
 class Study(NamedTuple):
@@ -41,8 +41,7 @@ class Split(NamedTuple):
     samples: pd.DataFrame
     #: The names of the conditions that are compared with the reference; none if the split lacks the reference.
     compared: list[str]
-    #: One a sample: 0 for the reference, k + 1 for ``compared[k]``.
-    condition: Ints
+    #: Its group 0 is the reference, and group k + 1 is ``compared[k]``.
     design: Design
 
 
@@ -52,11 +51,11 @@ def read_study(
     """Read the labels of the cells in ``mask``, and check that there is a reference and another condition."""
     codes, names = read_labels(adata, condition_key, "condition_key", mask)
     where = f"`obs[{condition_key!r}]`{'' if mask.all() else ' within `mask_obs`'}"
-    if label_text(reference) not in names:
+    if (reference_name := find_label(reference, names)) is None:
         raise ValueError(f"`reference={reference!r}` is not in {where}. {suggest(reference, names)}")
     if len(names) < 2:
         raise ValueError(f"{where} has only the condition {names[0]!r}; a comparison needs two.")
-    order = np.argsort([name != label_text(reference) for name in names], kind="stable")
+    order = np.argsort([name != reference_name for name in names], kind="stable")
     condition = Labels(np.append(np.argsort(order), -1)[codes], [names[code] for code in order])
 
     subject = read_labels(adata, subject_key, "subject_key")
@@ -126,5 +125,5 @@ def _make_split(study: Study, name: str, ids: Ints) -> Split:
     present, condition = np.unique(condition, return_inverse=True)
     compared = [study.condition.names[code] for code in present[1:]] if 0 in present else []
     means = np.eye(len(present))
-    design = Design(means[condition], means[1:] - means[:1], subject)
-    return Split(name, np.where(kept, np.cumsum(kept) - 1, -1)[inverse], samples, compared, condition, design)
+    design = Design(means[condition], means[1:] - means[:1], subject, condition)
+    return Split(name, np.where(kept, np.cumsum(kept) - 1, -1)[inverse], samples, compared, design)

@@ -1,5 +1,6 @@
 """Read labels and masks from ``obs`` and ``var``."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,9 @@ from numpy.typing import ArrayLike
 
 from .._core.types import Bools, Ints
 from .options import suggest
+
+#: Blanks, and what `astype(str)` makes of missing values. "None" can be a real level.
+MISSING_TEXT = ("", "nan", "<NA>")
 
 
 class Labels(NamedTuple):
@@ -30,21 +34,29 @@ def read_column(adata: AnnData, key: str, argument: str) -> pd.Series:
 
 
 def read_labels(adata: AnnData, key: str, argument: str, mask: Bools | None = None) -> Labels:
-    """Return a column of ``obs`` as codes and names. Blank text, and cells outside ``mask``, count as missing."""
+    """Return a column of ``obs`` as codes and names. Cells outside ``mask`` count as missing."""
     column = pd.Categorical(read_column(adata, key, argument), copy=True)
     if mask is not None:
         column[~mask] = np.nan
     column = column.remove_unused_categories()
     text = pd.Series([label_text(category) for category in column.categories], dtype=object)
-    code_of_category, names = pd.factorize(text.where([bool(each.strip()) for each in text]))
+    code_of_category, names = pd.factorize(text.where(~text.isin(MISSING_TEXT)))
     if len(names) == 0:
         raise ValueError(f"`obs[{key!r}]`, given as `{argument}`, has no labels: every value is missing.")
     return Labels(np.append(code_of_category, -1)[column.codes], list(names))
 
 
 def label_text(label: object) -> str:
-    """Write a label as text. One missing value turns a column of 0 and 1 into 0.0 and 1.0; this turns them back."""
-    return str(int(label)) if isinstance(label, float | np.floating) and float(label).is_integer() else str(label)
+    """Write a label as text, without stray spaces or the digits that only its storage as a float adds."""
+    if isinstance(label, float | np.floating):
+        return str(int(label)) if float(label).is_integer() else f"{label:.7g}"
+    return str(label).strip()
+
+
+def find_label(label: object, names: Sequence[str]) -> str | None:
+    """Return the name that a label stands for, as 0, 0.0 and "0.0" do for "0"."""
+    spellings = label_text(label), label_text(pd.to_numeric(str(label), errors="coerce"))
+    return next((text for text in spellings if text in names), None)
 
 
 def read_mask(frame: pd.DataFrame, mask: str | ArrayLike | None, argument: str) -> Bools:

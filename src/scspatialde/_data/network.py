@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy.sparse import csr_array, csr_matrix
 
+from .._core.network.partition import MIN_CELLS_PER_NODE
 from .._core.types import Floats, Ints
 from .counts import Counts, read_counts
 from .labels import Labels, read_labels
@@ -51,7 +52,15 @@ def read_tissue(
     for key in apart:
         codes, names = read_labels(adata, key, key)
         part = np.where(part < 0, -1, part * (len(names) + 1) + codes + 1)
-    return Tissue(counts, section, part, xy)
+    return Tissue(counts, section, _merge_tiny_parts(part, section.codes) if apart else part, xy)
+
+
+def _merge_tiny_parts(part: Ints, section: Ints) -> Ints:
+    """Join parts that are too small for a node, such as a few unlabelled cells, to their section's largest."""
+    codes, _ = pd.factorize(part)
+    size = np.bincount(codes)[codes]
+    largest = pd.Series(size).groupby(section).transform("idxmax").to_numpy()
+    return np.where(size < MIN_CELLS_PER_NODE, part[largest], part)
 
 
 def checksum(tissue: Tissue, node: Ints) -> str:

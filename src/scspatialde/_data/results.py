@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .labels import label_text
+from .labels import find_label
 from .options import FORMAT_VERSION, check_key, suggest
 
 
@@ -32,8 +32,10 @@ STATUS_DTYPE = pd.CategoricalDtype([status.value for status in Status])
 def check_result_key(adata: AnnData, key: str) -> None:
     """Refuse a key that cannot be saved, or under which something else is stored."""
     check_key(key, "key_added")
-    if key in adata.uns and not _is_result(adata.uns[key]):
-        raise ValueError(f"`adata.uns[{key!r}]` holds something else, which would be lost. Choose another `key_added`.")
+    foreign_uns = key in adata.uns and not _is_result(adata.uns[key])
+    foreign_varm = key in adata.varm and not {"status", "status_0"} & set(getattr(adata.varm[key], "columns", ()))
+    if foreign_uns or foreign_varm:
+        raise ValueError(f"{key!r} holds something else in `uns` or `varm`, which would be lost. Change `key_added`.")
 
 
 def write_results(
@@ -78,6 +80,8 @@ def read_tables(adata: AnnData, key: str) -> list[pd.DataFrame]:
 
 def gene_positions(adata: AnnData, genes: Sequence[str]) -> np.ndarray:
     """Return where the genes are in ``var_names``, or name the nearest to one that is not there."""
+    if wrong := [gene for gene in genes if not isinstance(gene, str)]:
+        raise TypeError(f"Expected the name of one gene, not {wrong[0]!r}.")
     positions = adata.var_names.get_indexer(genes)
     if (positions < 0).any():
         unknown = genes[positions.argmin()]
@@ -92,9 +96,9 @@ def choose_label(label: object, known: pd.Series, argument: str) -> str:
         if len(names) > 1:
             raise ValueError(f"The results have several values of `{argument}`; pass one. {suggest('', names)}")
         return str(names[0])
-    if label_text(label) not in names:
+    if (name := find_label(label, names)) is None:
         raise KeyError(f"No results for `{argument}={label!r}`. {suggest(label, names)}")
-    return label_text(label)
+    return name
 
 
 def _is_result(value: object) -> bool:

@@ -7,6 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from .._data.counts import in_memory
 from .._data.design import ALL_CELLS
 from .._data.labels import read_labels
 from .._data.results import choose_label, gene_positions, read_info
@@ -73,7 +74,7 @@ def _expression(adata: AnnData, gene: str, layer: str | None, n_fitted_genes: in
     column = matrix[:, gene_positions(adata, [gene])]
     values = np.asarray(column.toarray() if sparse.issparse(column) else column, dtype=np.float64).ravel()
     # Since the fit, the user may have normalised the matrix, or dropped the genes that gave the depth.
-    if (values % 1).any() or adata.n_vars != n_fitted_genes:
+    if (values % 1).any() or adata.n_vars != n_fitted_genes or not in_memory(matrix):
         return values, "expression as stored"
     depth = np.maximum(np.asarray(matrix.sum(axis=1)).ravel(), 1)
     return values / depth * np.median(depth), "counts at median depth"

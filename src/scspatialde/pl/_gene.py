@@ -47,7 +47,7 @@ def gene(
     color
         What the sections show: the gene's expression, or its fitted field.
     max_sections
-        Sections to draw for each condition: the largest of each subject first.
+        Sections to draw for each condition: the largest of each subject first. With 0, none.
     ax
         Axes on which to draw the subjects alone, without sections.
     show
@@ -84,6 +84,11 @@ def gene(
     else:
         cells, label = cell_values(adata, gene, key, results.name, use_field=color == "field")
         cells = cells[cells["condition"].isin(conditions) & cells["subject"].isin(subjects["subject"])]
+        if cells.empty:
+            raise ValueError(
+                "No cell has a subject and condition of the results, as after renaming them. Run the tool again, or "
+                "pass `max_sections=0` to draw the subjects alone."
+            )
         rows = {name: _choose_sections(cells[cells["condition"] == name], max_sections) for name in conditions}
         widths = [width, PANEL_INCHES * max(len(row) for row in rows.values()) + 1.1]
         figure = new_figure(sum(widths), (PANEL_INCHES + 0.25) * len(conditions))
@@ -146,8 +151,6 @@ def _draw_sections(figure: SubFigure, rows: dict[str, list[pd.DataFrame]], label
     from matplotlib.colors import Normalize
 
     drawn = [section for row in rows.values() for section in row]
-    if not drawn:
-        return
     values = np.abs(np.concatenate([section["value"] for section in drawn]))
     top = float(np.nanquantile(values, 0.99)) or float(np.nanmax(values)) or 1.0
     scale = ScalarMappable(Normalize(-top * signed, top), "RdBu_r" if signed else "viridis")

@@ -91,7 +91,9 @@ def tissue_network(
         write_network(adata, key, _build(adata, tissue, params | {"variant": variant}))
 
 
-def fitting_network(adata: AnnData, key: str, tissue: Tissue, variant: Variant) -> Network:
+def fitting_network(
+    adata: AnnData, key: str, tissue: Tissue, variant: Variant, connectivity_key: str | None
+) -> Network:
     """Return the stored network if it fits the cells, or else a new one with the same settings. Writes nothing."""
     _check_network_key(adata, key, "network_key")
     params = DEFAULT_PARAMS | {"variant": variant} | stored_network(adata, key).get("params", {})
@@ -99,6 +101,8 @@ def fitting_network(adata: AnnData, key: str, tissue: Tissue, variant: Variant) 
         raise ValueError(
             f"The network under {key!r} is for `variant={params['variant']!r}`. Use another `network_key`."
         )
+    if connectivity_key not in (None, params["connectivity_key"]):
+        return _build(adata, tissue, params | {"connectivity_key": connectivity_key})
     if (network := read_network(adata, key, tissue)) is not None:
         return network
     if params["connectivity_key"] not in list(adata.obsp):

@@ -32,6 +32,7 @@ def spatialdenet(
     mask_obs: str | ArrayLike | None = None,
     mask_var: str | ArrayLike | None = None,
     spatial_key: str = "spatial",
+    connectivity_key: str | None = None,
     network_key: str | None = None,
     key_added: str = "spatialdenet",
     n_jobs: int | None = None,
@@ -73,6 +74,8 @@ def spatialdenet(
         Genes to report and adjust over. All genes still inform the network, size factors and priors.
     spatial_key
         Key of the coordinates in ``obsm``.
+    connectivity_key
+        Key of the spatial graph in ``obsp`` to cut the sections along, if it is not squidpy's default.
     network_key
         The ``key_added`` of :func:`~scspatialde.pp.tissue_network`. The network is built if it is absent, and rebuilt
         if the cells have changed.
@@ -125,14 +128,14 @@ def spatialdenet(
 
     analyses = {}
     with threadpool_limits(1):  # The threads are ours, each with its own genes.
-        network = fitting_network(adata, network_key, tissue, variant)
+        network = fitting_network(adata, network_key, tissue, variant, connectivity_key)
         for split in splits:
             if split.compared:
                 cells = Cells(tissue.counts.matrix, depth, tissue.section.codes, network.node, split.sample)
                 analyses[split.name] = analyse(
-                    cells, split.condition, split.design, network.links, network.features, settings, split.name
+                    cells, split.design, network.links, network.features, settings, split.name
                 )
-    results = collect(splits, list_comparisons(study, splits), analyses, chosen_genes, published=settings.published)
+    results = collect(splits, list_comparisons(study, splits), analyses, chosen_genes)
 
     params = {
         "tool": "spatialdenet",

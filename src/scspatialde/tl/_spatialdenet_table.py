@@ -24,26 +24,24 @@ class Collected(NamedTuple):
     info: dict[str, Any]
 
 
-def collect(
-    splits: list[Split], comparisons: pd.DataFrame, analyses: dict[str, Analysis], chosen: Bools, *, published: bool
-) -> Collected:
+def collect(splits: list[Split], comparisons: pd.DataFrame, analyses: dict[str, Analysis], chosen: Bools) -> Collected:
     """Make a table for each row of ``comparisons``. ``analyses`` has the splits that could be tested, by name."""
     tested = [split for split in splits if split.name in analyses]
     tables, gaps = {}, {}
     for split in tested:
-        unreplicated = split.design.residual_df == 0
-        if unreplicated and not published:
-            logger.warning(
-                "With one subject in each condition (split %r), p-values say how far a gene stands out from the "
-                "others in these subjects; they cannot show that the condition is the cause.",
-                split.name,
-            )
         for index, compared in enumerate(split.compared):
-            good = Status.UNREPLICATED if unreplicated else Status.OK
+            good = Status.OK if analyses[split.name].tests.replicated[index] else Status.UNREPLICATED
             tables[split.name, compared] = _table(analyses[split.name], index, chosen, good)
             gaps[split.name, compared] = analyses[split.name].gaps[index]
     if not any(table["pval"].count() for table in tables.values()):
         raise ValueError(f"No chosen gene could be tested: a gene must be detected in at least {MIN_CELLS} cells.")
+
+    if lone := [row for row, table in tables.items() if (table["status"] == Status.UNREPLICATED.value).any()]:
+        logger.warning(
+            "These (split, condition) comparisons rest on one subject on a side: %s. Their p-values say how far a gene "
+            "stands out from the others in these subjects; they cannot show that the condition is the cause.",
+            lone,
+        )
 
     untested = pd.DataFrame(np.nan, index=range(len(chosen)), columns=next(iter(tables.values())).columns)
     untested["status"] = pd.Categorical([Status.TOO_FEW_CELLS.value] * len(chosen), dtype=STATUS_DTYPE)

@@ -9,8 +9,9 @@ from ..counts import composition_factors, group_sums, sum_by
 from ..network.links import tissue_gap
 from ..subjects.regression import Design
 from ..types import Floats, Ints
+from .evidence import Depths, log_rates
 from .fit import Fits, fit_genes
-from .inference import Depths, Tests, log_rates, published_tests, subject_tests
+from .inference import Tests, published_tests, subject_tests
 from .knots import place_knots
 from .variants import default_model, published_model
 
@@ -50,16 +51,16 @@ class Analysis(NamedTuple):
 
 
 def analyse(
-    cells: Cells, condition: Ints, design: Design, links: csr_array, features: Floats, settings: Settings, label: str
+    cells: Cells, design: Design, links: csr_array, features: Floats, settings: Settings, label: str
 ) -> Analysis:
-    """Fit and test. ``condition`` has one code a sample, with 0 the reference; contrast k is condition k + 1."""
-    used = cells.sample >= 0
+    """Fit and test. The design's group 0 is the reference, and its contrast k compares group k + 1."""
+    used, condition = cells.sample >= 0, design.group
     sample, n_conditions = cells.sample[used], condition.max() + 1
     depth = _size_factors(cells, settings)
     # The published model has an intercept for each condition, where the default has one for each sample.
     unit = np.where(used, condition[cells.sample], -1) if settings.published else cells.sample
     unit_condition = np.eye(n_conditions) if settings.published else np.eye(n_conditions)[condition]
-    depths = Depths(*(sum_by(unit[used], depth[used] ** power) for power in range(3)))
+    depths = Depths(np.bincount(unit[used]).astype(np.float64), sum_by(unit[used], depth[used]))
 
     patches, spread = place_knots(cells.node, unit, np.log(depth))
     rng = np.random.default_rng(settings.seed)
@@ -72,15 +73,15 @@ def analyse(
     gaps = np.array([tissue_gap(features, reference, other) for other in others])
 
     if settings.published:
-        differences = np.eye(n_conditions)[1:] - np.eye(n_conditions)[0]
-        tests = published_tests(fits, depths, Design(unit_condition, differences, np.arange(n_conditions)))
+        own, differences = np.arange(n_conditions), unit_condition[1:] - unit_condition[0]
+        tests = published_tests(fits, depths, Design(unit_condition, differences, own, own))
+        tests = tests._replace(replicated=~((np.bincount(condition) < 2) @ design.involved))
         sums = group_sums(cells.counts, cells.sample, len(condition)).T
         unadjusted = log_rates(sums, sum_by(sample, depth[used]))
         adjusted = np.full_like(unadjusted, np.nan)
     else:
         tests = subject_tests(fits, depths, design, gaps, correct_composition=settings.correct_composition)
-        # The overall effect is for the pooled cells, whose mean depth is above the typical depth.
-        adjusted, unadjusted = tests.primary.effects - np.log(depth[used].mean()), tests.unadjusted.effects
+        adjusted, unadjusted = tests.primary.effects, tests.unadjusted.effects
     mean, detection = (x @ unit_condition / (depths.cells @ unit_condition) for x in (fits.counts, fits.detected))
     return Analysis(fits, tests, gaps, mean, detection, adjusted, unadjusted)
 

@@ -16,7 +16,7 @@ from .laplace import find_mode
 from .model import LOG_SIZE, SLOPE, Gene, Model, total_field
 
 OVERALL, ACTIVATION, COUNT = range(3)
-#: A gene is fitted if it is detected in this many cells, and a part is tested if this many cells inform it.
+#: A gene is fitted if it is detected in this many cells.
 MIN_CELLS = 3
 MAX_BLOCK_GENES = 256
 MAX_BLOCK_BYTES = 2**26
@@ -29,6 +29,8 @@ class Fits(NamedTuple):
     effects: Floats
     #: Genes by effect by samples by samples.
     covariances: NDArray[np.float32]
+    #: Like ``effects``: the part of their variance that is the sample's own, and not that of the field.
+    own_variances: Floats
     #: Genes by samples: the log of the factor by which the field scales each sample's expression.
     adjustment: Floats
     #: Genes by nodes.
@@ -39,6 +41,8 @@ class Fits(NamedTuple):
     #: Genes by samples: the number of cells in which the gene is detected, and the sum of its counts.
     detected: Floats
     counts: Floats
+    #: Genes by samples: the squared coefficient of variation of that sum, beyond the Poisson's.
+    excess: Floats
     #: The number of cells with a count above 1, which alone inform the count part.
     above_one: Floats
     converged: Bools
@@ -71,6 +75,8 @@ def fit_block(sums: GeneSums, model: Model) -> Fits:
     fits = Fits(
         effects=np.zeros((n_genes, 3, n_samples)),
         covariances=np.zeros((n_genes, 3, n_samples, n_samples), dtype=np.float32),
+        own_variances=np.zeros((n_genes, 3, n_samples)),
+        excess=np.zeros((n_genes, n_samples)),
         adjustment=np.zeros((n_genes, n_samples)),
         field=np.zeros((n_genes, n_nodes), dtype=np.float32),
         field_sd=np.zeros(n_genes),
@@ -92,9 +98,21 @@ def fit_block(sums: GeneSums, model: Model) -> Fits:
 
     field, share = fits.field.astype(np.float64), cells @ by_node / cells.sum()
     fits.field_sd[:] = np.sqrt((field - (field * share).sum(axis=1, keepdims=True)) ** 2 @ share)
-    fits.adjustment[:] = np.log((np.exp(field)[:, patches.node] * depth) @ by_sample / (depth @ by_sample))
+    factor = np.exp(field)[:, patches.node]
+    exposure = (factor * depth) @ by_sample
+    fits.adjustment[:] = np.log(exposure / (depth @ by_sample))
+    unevenness = (factor**2 * (patches.cells * np.exp(2 * patches.log_depth)).sum(axis=1)) @ by_sample / exposure**2
+    fits.excess[:] = _overdispersion(sums.histogram, fits.counts, unevenness)[:, None] * unevenness
     fits.converged[:] &= np.isfinite(fits.covariances).all(axis=(1, 2, 3)) & np.isfinite(fits.effects).all(axis=(1, 2))
     return fits
+
+
+def _overdispersion(histogram: Floats, counts: Floats, unevenness: Floats) -> Floats:
+    """Moment estimate of alpha in ``variance = mean + alpha * mean**2``, for all cells, zeros included."""
+    cells, total = histogram[:, :, 0], histogram[:, :, 1]
+    observed = (total * (total / np.maximum(cells, 1) - 1)).sum(axis=1)
+    poisson = (counts * (counts - 1) * unevenness).sum(axis=1)
+    return np.maximum(observed - poisson, 0) / (poisson + 1)
 
 
 def _indicator(labels: Ints, n_labels: int) -> csr_array:
@@ -137,6 +155,11 @@ def _fit_each(
         overall_effects(model, mode.coefficients, field, fits.effects[index, OVERALL], gradient)
         overall = np.dot(np.dot(gradient, mode.covariance), gradient.T)
         for row in range(n):
+            own_a, own_b = mode.own_variance[row], mode.own_variance[n + row]
+            fits.own_variances[index, ACTIVATION, row], fits.own_variances[index, COUNT, row] = own_a, own_b
+            fits.own_variances[index, OVERALL, row] = (
+                gradient[row, row] ** 2 * own_a + gradient[row, n + row] ** 2 * own_b
+            )
             fits.effects[index, ACTIVATION, row] = mode.coefficients[row]
             fits.effects[index, COUNT, row] = mode.coefficients[n + row]
             for column in range(n):

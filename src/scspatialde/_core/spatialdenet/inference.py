@@ -5,11 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..pvalues import cauchy_combination
-from ..subjects.composition import sample_offsets
+from ..subjects.composition import TYPICAL_VARIANCE, sample_offsets, sampling_noise
+from ..subjects.groups import replicated_groups
 from ..subjects.inference import Contrasts, compare_cells, compare_subjects
+from ..subjects.rates import Rates, working_effects
 from ..subjects.regression import Design
 from ..types import Bools, Floats
-from .fit import ACTIVATION, COUNT, MIN_CELLS, OVERALL, Fits
+from .evidence import Depths, add_diagonal, adjusted_rates, part_evidence, summed_rates
+from .fit import ACTIVATION, COUNT, OVERALL, Fits
 
 CAUCHY_WEIGHTS = np.array([0.6, 0.2, 0.2])
 #: The most by which the field's adjustment is scaled up, as a share of it.
@@ -26,14 +29,6 @@ SMALL_PANEL_SD = 4.0
 PART_BIAS_SD = 0.1
 
 
-class Depths(NamedTuple):
-    """For each sample: its number of cells, and the sums of their size factors and of the squares of those."""
-
-    cells: Floats
-    total: Floats
-    squares: Floats
-
-
 class Tests(NamedTuple):
     """All genes by contrasts, with NaN where there is no test."""
 
@@ -43,45 +38,69 @@ class Tests(NamedTuple):
     count_part: Contrasts
     unadjusted: Contrasts
     pval: Floats
+    #: For each contrast: whether both of its conditions have replicates.
+    replicated: Bools
 
 
 def subject_tests(fits: Fits, depths: Depths, design: Design, gaps: Floats, *, correct_composition: bool) -> Tests:
     """Test with subjects as the replicates. ``gaps`` has each contrast's tissue gap."""
+    genes = fits.converged
+    if not genes.any():
+        nothing = _no_contrasts(len(genes), design)
+        return Tests(nothing, nothing, nothing, nothing, nothing.pval, np.zeros(len(gaps), dtype=bool))
+    fits = fits if genes.all() else Fits._make(column[genes] for column in fits)
+    unadjusted_rates = summed_rates(fits, depths)
+    replicated = replicated_groups(working_effects(unadjusted_rates, design.group, TYPICAL_VARIANCE)[1], design)
     # Subjects differ more in genes that differ more within the tissue.
     covariates = np.log([(fits.counts.sum(axis=1) + 0.5) / depths.total.sum(), fits.field_sd + 0.02]).T
+
     adjustment = fits.adjustment - fits.adjustment.mean(axis=1, keepdims=True)
-    if correct_composition and fits.converged.any():
-        adjustment -= np.median(adjustment[fits.converged], axis=0)
-    leftover_sd = LEFTOVER_SD if design.residual_df > 0 else UNREPLICATED_LEFTOVER_SD
+    adjustment -= correct_composition * np.median(adjustment, axis=0)
     shift, depth_shift = adjustment @ design.weights, np.log(depths.total / depths.cells) @ design.weights
-    mismatch = (EXTRAPOLATION_SD * gaps) ** 2 + (SMALL_PANEL_SD / max(int(fits.converged.sum()), 1)) ** 2
+    mismatch = (EXTRAPOLATION_SD * gaps) ** 2 + (SMALL_PANEL_SD / len(shift)) ** 2
+    leftover_sd = LEFTOVER_SD if replicated.any() else UNREPLICATED_LEFTOVER_SD
     doubt = (leftover_sd * shift) ** 2 + np.outer(fits.field_sd**2, mismatch)
     part_doubt = doubt + PART_BIAS_SD**2 * (shift**2 + depth_shift**2)
 
-    def compare(effects: Floats, covariance: np.ndarray, genes: Bools, shared_error: Floats | None) -> Contrasts:
-        if not genes.any():
-            return _no_contrasts(len(genes), design)
-        effects, covariance = effects[genes], covariance[genes]
-        if shared_error is not None:
-            effects = effects - leftover_share(effects, covariance, adjustment[genes], design) * adjustment[genes]
-        found = compare_subjects(
+    def compare(effects: Floats, covariance: np.ndarray, chosen: Bools | slice, error: Floats | None) -> Contrasts:
+        effects, covariance = effects[chosen], covariance[chosen]
+        if error is not None and replicated.any():
+            effects = effects - leftover_share(effects, covariance, adjustment[chosen], design) * adjustment[chosen]
+        return compare_subjects(
             effects,
             covariance,
             design,
-            covariates=covariates[genes],
-            extra_variance=0.0 if shared_error is None else shared_error[genes],
+            replicated=replicated,
+            covariates=covariates[chosen],
+            extra_variance=0.0 if error is None else error[chosen],
             correct_composition=correct_composition,
         )
-        return _expand(found, genes, design)
 
-    informed = _informed(fits, depths)
-    parts = [
-        compare(fits.effects[:, part], fits.covariances[:, part], informed[part], error)
-        for part, error in [(OVERALL, doubt), (ACTIVATION, part_doubt), (COUNT, part_doubt)]
+    def compare_rates(rates: Rates, shared: np.ndarray, error: Floats | None) -> Contrasts:
+        subject_variance: Floats | float = TYPICAL_VARIANCE
+        for _ in range(2):  # The second round linearises with each gene's own variance.
+            effects, variance = working_effects(rates, design.group, subject_variance)
+            found = compare(effects, add_diagonal(shared, variance), slice(None), error)
+            subject_variance = found.subject_sd.mean(axis=1, keepdims=True) ** 2
+        return found
+
+    def compare_part(part: int) -> Contrasts:
+        effects, covariance, bias, testable = part_evidence(fits, depths, design, part)
+        chosen = testable.sum(axis=1) > 0
+        if not chosen.any():
+            return _no_contrasts(len(chosen), design)
+        found = _expand(compare(effects, covariance, chosen, part_doubt + bias**2), chosen, design)
+        for values in found[:-1]:
+            values[~testable] = np.nan
+        return found
+
+    overall = compare_rates(*adjusted_rates(fits, depths), doubt)
+    unadjusted = compare_rates(unadjusted_rates, np.zeros_like(fits.covariances[:, OVERALL]), None)
+    effects = [
+        _expand(each, genes, design) for each in (overall, compare_part(ACTIVATION), compare_part(COUNT), unadjusted)
     ]
-    unadjusted = compare(*_unadjusted(fits, depths), fits.converged, None)
-    pval = cauchy_combination(np.array([part.pval for part in parts]), CAUCHY_WEIGHTS)
-    return Tests(parts[OVERALL], parts[ACTIVATION], parts[COUNT], unadjusted, pval)
+    pval = cauchy_combination(np.array([each.pval for each in effects[:3]]), CAUCHY_WEIGHTS)
+    return Tests(effects[0], effects[1], effects[2], effects[3], pval, ~(~replicated @ design.involved))
 
 
 def published_tests(fits: Fits, depths: Depths, design: Design) -> Tests:
@@ -92,7 +111,9 @@ def published_tests(fits: Fits, depths: Depths, design: Design) -> Tests:
         return _expand(compare_cells(effects[genes], covariance[genes], design), genes, design)
 
     activation, count = (compare(fits.effects[:, part], fits.covariances[:, part]) for part in (ACTIVATION, COUNT))
-    return Tests(count, activation, count, compare(*_unadjusted(fits, depths)), count.pval)
+    effects, variance = working_effects(summed_rates(fits, depths), design.group, 0.0)
+    unadjusted = compare(effects, add_diagonal(np.zeros_like(fits.covariances[:, OVERALL]), variance))
+    return Tests(count, activation, count, unadjusted, count.pval, np.ones(len(design.contrasts), dtype=bool))
 
 
 def leftover_share(effects: Floats, covariance: np.ndarray, adjustment: Floats, design: Design) -> float:
@@ -100,32 +121,14 @@ def leftover_share(effects: Floats, covariance: np.ndarray, adjustment: Floats, 
 
     This is the slope of the one on the other among replicates, where the condition cannot bias it.
     """
-    residual, regressor = (design.residuals(x) for x in (effects - sample_offsets(effects, covariance), adjustment))
-    noise = np.einsum("gij,ij->g", covariance, design.residuals(np.eye(effects.shape[1])))
+    noise = sampling_noise(covariance)
+    residual, regressor = (design.residuals(x) for x in (effects - sample_offsets(effects, noise), adjustment))
     share = 0.0
-    for _ in range(3 if design.residual_df > 0 else 0):
+    for _ in range(3):
         misfit = ((residual - share * regressor) ** 2).sum(axis=1)
-        weight = 1 / (noise + misfit + np.median(misfit) + 1e-12)
+        weight = 1 / (noise.sum(axis=1) + misfit + np.median(misfit))
         share = weight @ (residual * regressor).sum(axis=1) / (weight @ (regressor**2).sum(axis=1) + 1e-12)
     return float(np.clip(share, 0, MAX_LEFTOVER))
-
-
-def log_rates(counts: Floats, depth: Floats) -> Floats:
-    """Log of each sample's summed counts over its depth, with half a count added to a sample of average depth."""
-    return np.log(counts / depth + 0.5 / depth.mean())
-
-
-def _unadjusted(fits: Fits, depths: Depths) -> tuple[Floats, np.ndarray]:
-    """Pseudobulk effects, which ignore the field, with their negative binomial variance."""
-    effects = log_rates(fits.counts, depths.total)
-    variance = 1 / (np.exp(effects) * depths.total) + np.outer(1 / fits.size, depths.squares / depths.total**2)
-    return effects, variance.astype(np.float32)[:, :, None] * np.eye(len(depths.total), dtype=np.float32)
-
-
-def _informed(fits: Fits, depths: Depths) -> Bools:
-    """Effects by genes. A gene that is always detected, or never above 1, informs one part only."""
-    n_zeros = depths.cells.sum() - fits.detected.sum(axis=1)
-    return fits.converged & np.array([fits.converged, n_zeros >= MIN_CELLS, fits.above_one >= MIN_CELLS])
 
 
 def _no_contrasts(n_genes: int, design: Design) -> Contrasts:

@@ -36,6 +36,8 @@ class Mode(NamedTuple):
     coefficients: Floats
     #: Of the coefficients, with psi integrated out.
     covariance: Floats
+    #: The variance that each coefficient would have, were everything else known.
+    own_variance: Floats
     psi: Floats
     tau: float
     converged: bool
@@ -46,6 +48,7 @@ class _Step(NamedTuple):
     psi: Floats
     squared_length: float
     covariance: Floats
+    own_variance: Floats
     #: Effective number of parameters in psi, and the sum of squares of the shares that make it up.
     freedom: float
     squared_freedom: float
@@ -88,7 +91,7 @@ def find_mode(model: Model, gene: Gene, start: Floats, start_psi: Floats) -> Mod
             damping /= 2  # It swings to and fro.
         tau *= math.exp(damping * change)
         last_change = change
-    return Mode(coefficients, step.covariance, psi, tau, converged)
+    return Mode(coefficients, step.covariance, step.own_variance, psi, tau, converged)
 
 
 @kernel
@@ -120,8 +123,9 @@ def _newton_step(model: Model, derivatives: Derivatives, tau: float, pull: Float
             work[node, column] = information[node] * solved[node, column]
     by_data = np.dot(solved.T, work)
 
-    schur, score = np.empty((n, n)), np.empty(n)
+    schur, score, own_variance = np.empty((n, n)), np.empty(n), np.empty(n)
     for row in range(n):
+        own_variance[row] = 1 / derivatives.information[row, row]
         score[row] = derivatives.score[row] - explained[row, n]
         for column in range(n):
             schur[row, column] = derivatives.information[row, column] - explained[row, column]
@@ -145,7 +149,7 @@ def _newton_step(model: Model, derivatives: Derivatives, tau: float, pull: Float
         squared_freedom += by_data[column, column]
     freedom = max(freedom, 0.0)
     squared_freedom = min(max(squared_freedom, freedom**2 / n_nodes), freedom)
-    return _Step(change, psi_change, squared_length, covariance, freedom, squared_freedom)
+    return _Step(change, psi_change, squared_length, covariance, own_variance, freedom, squared_freedom)
 
 
 @kernel

@@ -3,22 +3,38 @@
 import numpy as np
 
 from ..counts import MIN_GENES_FOR_MEDIAN
-from ..types import Floats
+from ..types import Bools, Floats
 
-#: Genes whose sample effects have less variance than this always count towards the medians.
-PRECISE_ENOUGH = 0.05
+#: A usual variance between subjects, for weights that must be set before it is estimated.
+TYPICAL_VARIANCE = 0.05
 #: Genes further than this many standard errors from the typical effect do not count towards it.
 OUTLIER_Z = 2.5
 N_ROUNDS = 10
 
 
-def sample_offsets(effects: Floats, covariance: np.ndarray) -> Floats:
-    """Each sample's median, over the better-measured genes, of the effects centred by gene."""
+def sampling_noise(covariance: np.ndarray) -> Floats:
+    """Return each sample effect's variance less the part that all samples share, genes by samples."""
+    n_samples = covariance.shape[1]
+    diagonal = np.diagonal(covariance, axis1=1, axis2=2).astype(np.float64)
+    shared = (covariance.sum(axis=(1, 2)) - diagonal.sum(axis=1)) / (n_samples * (n_samples - 1))
+    return np.maximum(diagonal - shared[:, None], 1e-6)
+
+
+def best_measured(noise: Floats) -> Bools:
+    """Choose the more precise half of the genes, and any other whose noise is less than subjects usually add."""
+    mean = noise.mean(axis=1)
+    return mean <= max(np.median(mean), np.sort(mean)[:MIN_GENES_FOR_MEDIAN][-1], TYPICAL_VARIANCE)
+
+
+def sample_offsets(effects: Floats, noise: Floats) -> Floats:
+    """Return each sample's median, weighted by precision, of the effects centred by gene."""
     if len(effects) < MIN_GENES_FOR_MEDIAN:
         return np.zeros(effects.shape[1])
-    noise = np.diagonal(covariance, axis1=1, axis2=2).mean(axis=1) - covariance.mean(axis=(1, 2))
-    precise = effects[noise <= max(np.median(noise), np.sort(noise)[MIN_GENES_FOR_MEDIAN - 1], PRECISE_ENOUGH)]
-    return np.median(precise - precise.mean(axis=1, keepdims=True), axis=0)
+    weight = 1 / (noise + TYPICAL_VARIANCE)
+    centred = effects - np.average(effects, axis=1, weights=weight, keepdims=True)
+    # Weights that followed a sample's own counts would favour the genes that happen to be high in it.
+    by_gene = 1 / (noise.mean(axis=1) + TYPICAL_VARIANCE)
+    return np.quantile(centred, 0.5, axis=0, weights=by_gene, method="inverted_cdf")
 
 
 def typical_effect(estimate: Floats, variance: Floats) -> tuple[Floats, Floats]:

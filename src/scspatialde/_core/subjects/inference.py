@@ -6,10 +6,11 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ..pvalues import SMALLEST_P, normal_pvalues
-from ..types import Floats
-from .composition import sample_offsets, typical_effect
+from ..types import Bools, Floats
+from .composition import best_measured, sample_offsets, sampling_noise, typical_effect
+from .groups import relative_variances
 from .regression import Design, fit_grid, variance_grid
-from .variance import learned_posterior, unreplicated_prior
+from .variance import learned_posterior, match_median, unreplicated_prior
 
 INTERVAL_TAILS = (0.025, 0.975)
 
@@ -32,28 +33,41 @@ def compare_subjects(
     covariance: np.ndarray,
     design: Design,
     *,
+    replicated: Bools,
     covariates: Floats,
     extra_variance: Floats | float = 0.0,
     correct_composition: bool = True,
 ) -> Contrasts:
     """Test the design's contrasts, averaging over each gene's posterior of the variance between subjects.
 
-    ``covariates`` (genes by columns) may predict that variance. ``extra_variance`` (genes by contrasts) is error that
-    all subjects of an arm share, so that replicates cannot reveal it.
+    ``replicated`` has one value a group. ``covariates`` (genes by columns) may predict that variance.
+    ``extra_variance`` (genes by contrasts) is error that all subjects of an arm share, which replicates cannot reveal.
     """
+    noise = sampling_noise(covariance)
     if correct_composition:
-        effects = effects - sample_offsets(effects, covariance)
+        effects = effects - sample_offsets(effects, noise)
     ratios, log_variances = variance_grid(design)
-    grid = fit_grid(effects, covariance, design, ratios, log_variances)
+    ratios = ratios if replicated.any() else ratios[:1]
+    relative = relative_variances(effects, noise, design, replicated)
+    grid = fit_grid(effects, covariance, design, relative, ratios, log_variances)
+    total_variance = np.outer(1 + ratios, np.exp(log_variances)).ravel()
     # From here on: genes by contrasts by grid points.
     estimates, variances = (x.reshape(len(effects), -1, x.shape[-1]).mT for x in (grid.estimate, grid.variance))
     variances = variances + np.expand_dims(extra_variance, -1)
 
-    if design.residual_df > 0:
+    best = best_measured(noise)
+    if replicated.any():
         posterior = learned_posterior(grid.log_likelihood, log_variances, covariates).reshape(len(effects), 1, -1)
+        posterior = np.repeat(posterior, len(design.contrasts), axis=1)
+        # A lone subject may be further from its group's mean than replicates of the other groups suggest.
+        unit = total_variance + np.median(posterior[:, 0] @ total_variance)
+        for lone in np.flatnonzero(~replicated @ design.involved):
+            factor = _inflation(estimates[best, lone], variances[best, lone], posterior[best, lone], unit)
+            variances[:, lone] += factor * unit
     else:
-        prior = unreplicated_prior(normal_pvalues(estimates / np.sqrt(variances)), log_variances)
-        posterior = np.tile(prior, (len(effects), 1, 1))
+        pvalues = normal_pvalues(estimates[best] / np.sqrt(variances[best]))
+        priors = [unreplicated_prior(each, log_variances) for each in pvalues.swapaxes(0, 1)]
+        posterior = np.tile(priors, (len(effects), 1, 1))
 
     if correct_composition:
         centre, uncertainty = typical_effect(*_moments(estimates, variances, posterior))
@@ -64,8 +78,7 @@ def compare_subjects(
     sds = np.sqrt(variances)
     tail = np.minimum(*((posterior * ndtr(sign * estimates / sds)).sum(axis=2) for sign in (-1, 1)))
     low, high = (_quantile(estimates, sds, posterior, level) for level in INTERVAL_TAILS)
-    total_sd = np.sqrt(np.outer(1 + ratios, np.exp(log_variances))).ravel()
-    subject_sd = np.broadcast_to(posterior @ total_sd, estimate.shape)
+    subject_sd = posterior @ np.sqrt(total_variance)
     return Contrasts(estimate, np.sqrt(variance), low, high, np.clip(2 * tail, SMALLEST_P, 1), subject_sd, effects)
 
 
@@ -75,6 +88,15 @@ def compare_cells(effects: Floats, covariance: np.ndarray, design: Design) -> Co
     se = np.sqrt(np.maximum((design.weights * (covariance @ design.weights)).sum(axis=1), 1e-12))
     low, high = (estimate + ndtri(level) * se for level in INTERVAL_TAILS)
     return Contrasts(estimate, se, low, high, normal_pvalues(estimate / se), np.full_like(se, np.nan), effects)
+
+
+def _inflation(estimates: Floats, variances: Floats, posterior: Floats, unit: Floats) -> float:
+    """Find how many ``unit`` must be added to the variances to bring the median p-value up to a half."""
+
+    def pvalues(log_factor: float) -> Floats:
+        return (posterior * normal_pvalues(estimates / np.sqrt(variances + np.exp(log_factor) * unit))).sum(axis=1)
+
+    return float(np.exp(match_median(pvalues, -10, 12)))
 
 
 def _moments(means: Floats, variances: Floats, weights: Floats) -> tuple[Floats, Floats]:

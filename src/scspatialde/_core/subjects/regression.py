@@ -1,7 +1,7 @@
 """Generalised least squares of each gene's sample effects on the design, at every point of a grid of variances.
 
-The effects have covariance ``V + s2 * (I + ratio * same_subject)``. V is what the cells leave uncertain, s2 is the
-variance between samples, and ratio is needed only when a subject gives several samples.
+The effects have covariance ``V + s2 * (diag(relative) + ratio * same_subject)``. V is what the cells leave uncertain,
+s2 is the variance between samples, and ratio is needed only when a subject gives several samples.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from ..compute import blocks
-from ..types import Floats, Ints
+from ..types import Bools, Floats, Ints
 
 LOG_VARIANCE_RANGE = (-12.0, 4.5)
 PAIRED_RATIOS = (0.0, 0.5, 2.0, 8.0, 32.0, 128.0)
@@ -24,7 +24,9 @@ class Design(NamedTuple):
     matrix: Floats
     #: Contrasts by coefficients.
     contrasts: Floats
+    #: One a sample. The samples of a group have the same row of the matrix.
     subject: Ints
+    group: Ints
 
     @property
     def residual_df(self) -> int:
@@ -35,6 +37,11 @@ class Design(NamedTuple):
     def weights(self) -> Floats:
         """Samples by contrasts: the ordinary least-squares estimator."""
         return (self.contrasts @ np.linalg.pinv(self.matrix)).T
+
+    @property
+    def involved(self) -> Bools:
+        """Groups by contrasts: which groups a contrast compares."""
+        return np.equal.outer(np.arange(self.group.max() + 1), self.group) @ (np.abs(self.weights) > 1e-9)
 
     def residuals(self, effects: Floats) -> Floats:
         """Return what the design leaves of each row, by ordinary least squares."""
@@ -57,7 +64,9 @@ def variance_grid(design: Design) -> tuple[Floats, Floats]:
     return np.array(PAIRED_RATIOS if paired else [0.0]), np.arange(*LOG_VARIANCE_RANGE, step)
 
 
-def fit_grid(effects: Floats, covariance: np.ndarray, design: Design, ratios: Floats, log_variances: Floats) -> GridFit:
+def fit_grid(
+    effects: Floats, covariance: np.ndarray, design: Design, relative: Floats, ratios: Floats, log_variances: Floats
+) -> GridFit:
     """Fit all genes. ``effects`` is genes by samples, and ``covariance`` genes by samples by samples."""
     n_genes, n_samples = effects.shape
     shape, n_contrasts = (n_genes, len(ratios), len(log_variances)), len(design.contrasts)
@@ -66,7 +75,7 @@ def fit_grid(effects: Floats, covariance: np.ndarray, design: Design, ratios: Fl
     block_size = max(MAX_BLOCK_ELEMENTS // (n_samples * max(n_samples, len(s2))), 1)
 
     for index, ratio in enumerate(ratios):
-        structure = np.eye(n_samples) + ratio * np.equal.outer(design.subject, design.subject)
+        structure = np.diag(relative) + ratio * np.equal.outer(design.subject, design.subject)
         # Split the effects into an estimate and residuals that are white, and independent of it, under `structure`.
         basis = null_space(design.matrix.T)
         scales, axes = np.linalg.eigh(basis.T @ structure @ basis)

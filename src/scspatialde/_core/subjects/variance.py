@@ -4,6 +4,8 @@ The prior of log s2 is a hyperbolic law: normal in the middle, with exponential 
 tails are too light, and give too many very small p-values.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import softmax
@@ -68,13 +70,18 @@ def unreplicated_prior(pvalues: Floats, log_variances: Floats) -> Floats:
     def prior(location: float) -> Floats:
         return _hyperbolic((log_variances - location) / UNREPLICATED_SCALE)
 
-    def excess(location: float) -> float:
-        return float(np.median(pvalues @ prior(location))) - 0.5
+    return prior(match_median(lambda location: pvalues @ prior(location), log_variances[0], log_variances[-1]))
 
-    low, high = log_variances[[0, -1]]
-    if excess(low) >= 0 or excess(high) <= 0:
-        return prior(low if excess(low) >= 0 else high)
-    return prior(brentq(excess, low, high, xtol=1e-6))
+
+def match_median(pvalues: Callable[[float], Floats], low: float, high: float) -> float:
+    """Find where, between the bounds, p-values that grow with their argument have a median of a half."""
+
+    def excess(argument: float) -> float:
+        return float(np.median(pvalues(argument))) - 0.5
+
+    if excess(low) >= 0:
+        return low
+    return high if excess(high) <= 0 else float(brentq(excess, low, high, xtol=1e-6))
 
 
 def _hyperbolic(z: Floats) -> Floats:

@@ -12,7 +12,7 @@ from .fit import ACTIVATION, OVERALL, Fits
 #: With fewer counts, a sample's two parts are mostly prior, and its counts are used as they are.
 MIN_COUNTS = 10
 #: A sample informs a part if it is expected to have this many cells of each kind that the part tells apart.
-MIN_EVENTS = 5
+MIN_EVENTS = 10
 #: The variance that takes a sample out of a test.
 UNINFORMED = 100.0
 
@@ -75,5 +75,5 @@ def part_evidence(fits: Fits, depths: Depths, design: Design, part: int) -> tupl
 
     effects = fits.effects[:, part]
     typical = (effects * informed).sum(axis=1, keepdims=True) / np.maximum(informed.sum(axis=1, keepdims=True), 1)
-    covariance = add_diagonal(fits.covariances[:, part], UNINFORMED * ~informed)
+    covariance = add_diagonal(fits.covariances[:, part], np.where(informed, 0.0, UNINFORMED))
     return np.where(informed, effects, typical), covariance, bias, ~(lacking @ design.involved)

@@ -127,7 +127,7 @@ def leftover_share(effects: Floats, covariance: np.ndarray, adjustment: Floats, 
     for _ in range(3):
         misfit = ((residual - share * regressor) ** 2).sum(axis=1)
         weight = 1 / (noise.sum(axis=1) + misfit + np.median(misfit))
-        share = weight @ (residual * regressor).sum(axis=1) / (weight @ (regressor**2).sum(axis=1) + 1e-12)
+        share = float(weight @ (residual * regressor).sum(axis=1) / (weight @ (regressor**2).sum(axis=1) + 1e-12))
     return float(np.clip(share, 0, MAX_LEFTOVER))
 
 

@@ -123,7 +123,7 @@ def test_shallow_or_small_sections_get_fewer_nodes():
     def n_nodes(**settings):
         return nodes_of(ssd.datasets.tissue_study(n_genes=100, **settings)).nunique() / 8
 
-    assert n_nodes(n_cells=1000) == pytest.approx(48, abs=1)
+    assert n_nodes(n_cells=1000) == pytest.approx(36, abs=1)
     assert n_nodes(n_cells=100) == pytest.approx(10, abs=1)
     assert n_nodes(n_cells=1000, mean_count=0.03) == pytest.approx(10, abs=3)
 

@@ -8,8 +8,8 @@ from scipy.spatial import KDTree
 from ..types import Bools, Floats, Ints
 
 #: The most nodes a section gets, unless the whole study then falls outside ``NODES_PER_STUDY``.
-NODES_PER_SECTION = 48
-NODES_PER_STUDY = (384, 2048)
+NODES_PER_SECTION = 36
+NODES_PER_STUDY = (288, 1152)
 MIN_CELLS_PER_NODE = 10
 MIN_COUNTS_PER_NODE = 300
 

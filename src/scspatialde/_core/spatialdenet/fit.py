@@ -20,6 +20,8 @@ OVERALL, ACTIVATION, COUNT = range(3)
 MIN_CELLS = 3
 MAX_BLOCK_GENES = 256
 MAX_BLOCK_BYTES = 2**26
+#: Genes times nodes times coefficients: a few seconds, so that progress shows and an interrupt is answered.
+MAX_BLOCK_WORK = 2**23
 
 
 class Fits(NamedTuple):
@@ -56,7 +58,12 @@ class Fits(NamedTuple):
 def fit_genes(counts: csr_array, spread: Interpolation, model: Model, n_jobs: int, label: str) -> Fits:
     """Fit all genes of ``counts`` on ``n_jobs`` threads."""
     n_genes, n_patches = counts.shape[1], len(model.patches.node)
-    size = min(MAX_BLOCK_GENES, MAX_BLOCK_BYTES // (16 * N_KNOTS * n_patches), math.ceil(n_genes / (2 * n_jobs)))
+    size = min(
+        MAX_BLOCK_GENES,
+        MAX_BLOCK_BYTES // (16 * N_KNOTS * n_patches),
+        MAX_BLOCK_WORK // (len(model.trend) * len(model.priors.precision)),
+        math.ceil(n_genes / n_jobs),
+    )
     parts = map_genes(
         lambda genes: fit_block(sum_genes(counts, genes, spread, n_patches), model),
         blocks(n_genes, max(size, 1)),

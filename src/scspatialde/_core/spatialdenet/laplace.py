@@ -22,10 +22,10 @@ MAX_STEP = 3.0
 MAX_LOG_TAU_STEP = 1.5
 #: Squared lengths, in posterior standard deviations, of the last steps.
 NEWTON_TOLERANCE = 0.2
-TAU_TOLERANCE = 0.02
+TAU_TOLERANCE = 0.05
 #: The covariance is that of the point before the last step, so this step must be short in absolute terms too.
 COEFFICIENT_TOLERANCE = 0.05
-SOLVER_TOLERANCE = 0.02
+SOLVER_TOLERANCE = 0.03
 #: Columns come in multiples of the vector registers' width.
 LANES = 8
 

@@ -46,7 +46,7 @@ def main() -> None:
     for seed in tqdm(seeds, leave=False):
         adata = ssd.datasets.tissue_study(region_imbalance=1, rng=seed)
         default = ours(adata)
-        for n_nodes in (9, 18, 36, 72, 144):
+        for n_nodes in (4, 9, 18, 36, 72, 144):
             ssd.pp.tissue_network(adata, library_key="section", n_nodes=n_nodes)
             table = ours(adata)
             agreement = {"r of log2fc with default": table["log2fc"].corr(default["log2fc"])}

@@ -10,6 +10,8 @@ from ..types import Bools, Floats, Ints
 #: The most nodes a section gets, unless the whole study then falls outside ``NODES_PER_STUDY``.
 NODES_PER_SECTION = 36
 NODES_PER_STUDY = (288, 1152)
+#: Fewer nodes than this blur the regions, so a large study keeps them up to a much larger total.
+RESOLVING_NODES, MAX_RESOLVING_TOTAL = 20, 8000
 MIN_CELLS_PER_NODE = 10
 MIN_COUNTS_PER_NODE = 300
 
@@ -21,7 +23,8 @@ MAX_STRAY_SHARE = 0.05
 
 def choose_n_nodes(n_cells: Ints, n_counts: Floats) -> Ints:
     """As many nodes for each section as still have enough cells and counts to say what tissue they are."""
-    most = max(np.clip(NODES_PER_SECTION * len(n_cells), *NODES_PER_STUDY) // len(n_cells), 4)
+    total = np.clip(NODES_PER_SECTION * len(n_cells), *NODES_PER_STUDY)
+    most = max(max(total, min(RESOLVING_NODES * len(n_cells), MAX_RESOLVING_TOTAL)) // len(n_cells), 1)
     supported = np.minimum(n_cells / MIN_CELLS_PER_NODE, n_counts / MIN_COUNTS_PER_NODE)
     return np.clip(supported, 1, most).astype(np.int64)
 

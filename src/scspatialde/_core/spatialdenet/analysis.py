@@ -80,7 +80,16 @@ def analyse(
         unadjusted = log_rates(sums, sum_by(sample, depth[used]))
         adjusted = np.full_like(unadjusted, np.nan)
     else:
-        tests = subject_tests(fits, depths, design, gaps, correct_composition=settings.correct_composition)
+        n_parts = np.count_nonzero(np.bincount(cells.section[used] * len(condition) + sample))
+        nodes_per_section = np.count_nonzero(shares.any(axis=1)) / n_parts
+        tests = subject_tests(
+            fits,
+            depths,
+            design,
+            gaps,
+            nodes_per_section=nodes_per_section,
+            correct_composition=settings.correct_composition,
+        )
         adjusted, unadjusted = tests.primary.effects, tests.unadjusted.effects
     mean, detection = (x @ unit_condition / (depths.cells @ unit_condition) for x in (fits.counts, fits.detected))
     return Analysis(fits, tests, gaps, mean, detection, adjusted, unadjusted)

@@ -19,6 +19,8 @@ CAUCHY_WEIGHTS = np.array([0.6, 0.2, 0.2])
 MAX_LEFTOVER = 0.3
 #: Standard deviation of the error of the adjustment, as a share of it, with and without replicates to correct it.
 LEFTOVER_SD, UNREPLICATED_LEFTOVER_SD = 0.1, 0.2
+#: Coarse nodes blur the regions. That share is then at least this over the number of nodes in a section.
+COARSE_LEFTOVER_SD = 3.6
 #: Standard deviation of the error of extrapolating over a tissue gap of 1, as a share of the field's.
 EXTRAPOLATION_SD = 0.5
 #: On a small panel the network cannot tell tissue from a gene's own change. The error is this over the number of genes,
@@ -42,7 +44,9 @@ class Tests(NamedTuple):
     replicated: Bools
 
 
-def subject_tests(fits: Fits, depths: Depths, design: Design, gaps: Floats, *, correct_composition: bool) -> Tests:
+def subject_tests(
+    fits: Fits, depths: Depths, design: Design, gaps: Floats, *, nodes_per_section: float, correct_composition: bool
+) -> Tests:
     """Test with subjects as the replicates. ``gaps`` has each contrast's tissue gap."""
     genes = fits.converged
     if not genes.any():
@@ -59,6 +63,7 @@ def subject_tests(fits: Fits, depths: Depths, design: Design, gaps: Floats, *, c
     shift, depth_shift = adjustment @ design.weights, np.log(depths.total / depths.cells) @ design.weights
     mismatch = (EXTRAPOLATION_SD * gaps) ** 2 + (SMALL_PANEL_SD / len(shift)) ** 2
     leftover_sd = LEFTOVER_SD if replicated.any() else UNREPLICATED_LEFTOVER_SD
+    leftover_sd = max(leftover_sd, COARSE_LEFTOVER_SD / nodes_per_section)
     doubt = (leftover_sd * shift) ** 2 + np.outer(fits.field_sd**2, mismatch)
     part_doubt = doubt + PART_BIAS_SD**2 * (shift**2 + depth_shift**2)
 

@@ -81,6 +81,19 @@ def test_working_effects_are_unbiased_at_any_count(expected):
     assert z.std() == pytest.approx(1, abs=0.12)
 
 
+def test_without_replicates_wide_errors_of_some_genes_do_not_make_hits_of_the_others():
+    effects, has_field = np.random.default_rng(0).normal(0, 0.2, (1500, 2)), np.arange(1500) >= 500
+    found = compare_subjects(
+        effects,
+        np.tile(1e-3 * np.eye(2), (1500, 1, 1)),
+        design_of([0, 1]),
+        replicated=np.zeros(2, dtype=bool),
+        covariates=np.arange(1500.0)[:, None],
+        extra_variance=has_field[:, None] * 1.0,
+    )
+    assert (found.pval[~has_field] < 0.05).mean() < 0.06
+
+
 def test_with_many_subjects_it_is_the_t_test():
     rng = np.random.default_rng(0)
     effects = rng.normal(size=(300, 120)) * rng.lognormal(-1, 0.7, (300, 1))

@@ -13,6 +13,7 @@ from .regression import Design, fit_grid, variance_grid
 from .variance import learned_posterior, match_median, unreplicated_prior
 
 INTERVAL_TAILS = (0.025, 0.975)
+MAX_STRATA, MIN_STRATUM_GENES = 3, 25
 
 
 class Contrasts(NamedTuple):
@@ -40,7 +41,7 @@ def compare_subjects(
 ) -> Contrasts:
     """Test the design's contrasts, averaging over each gene's posterior of the variance between subjects.
 
-    ``replicated`` has one value a group. ``covariates`` (genes by columns) may predict that variance.
+    ``replicated`` has one value a group. ``covariates`` (genes by columns) may predict that variance, the last most.
     ``extra_variance`` (genes by contrasts) is error that all subjects of an arm share, which replicates cannot reveal.
     """
     noise = sampling_noise(covariance)
@@ -65,9 +66,11 @@ def compare_subjects(
             factor = _inflation(estimates[best, lone], variances[best, lone], posterior[best, lone], unit)
             variances[:, lone] += factor * unit
     else:
-        pvalues = normal_pvalues(estimates[best] / np.sqrt(variances[best]))
-        priors = [unreplicated_prior(each, log_variances) for each in pvalues.swapaxes(0, 1)]
-        posterior = np.tile(priors, (len(effects), 1, 1))
+        pvalues, posterior = normal_pvalues(estimates / np.sqrt(variances)), np.empty_like(variances)
+        # With one prior for all, genes whose field gives them wide errors would lower it for those that have none.
+        for alike in _strata(covariates, best):
+            for contrast in range(len(design.contrasts)):
+                posterior[alike, contrast] = unreplicated_prior(pvalues[alike & best, contrast], log_variances)
 
     if correct_composition:
         centre, uncertainty = typical_effect(*_moments(estimates, variances, posterior))
@@ -88,6 +91,17 @@ def compare_cells(effects: Floats, covariance: np.ndarray, design: Design) -> Co
     se = np.sqrt(np.maximum((design.weights * (covariance @ design.weights)).sum(axis=1), 1e-12))
     low, high = (estimate + ndtri(level) * se for level in INTERVAL_TAILS)
     return Contrasts(estimate, se, low, high, normal_pvalues(estimate / se), np.full_like(se, np.nan), effects)
+
+
+def _strata(covariates: Floats, best: Bools) -> list[Bools]:
+    """Divide the genes by the last covariate, into a few sets with equally many of the ``best``."""
+    n_strata = min(int(best.sum()) // MIN_STRATUM_GENES, MAX_STRATA) * (covariates.shape[1] > 0)
+    if n_strata < 2:
+        return [np.ones_like(best)]
+    edges = np.quantile(covariates[best, -1], np.arange(1, n_strata) / n_strata, method="lower")
+    # An edge at the very top would leave the last set without any of the best.
+    stratum = np.searchsorted(edges[edges < covariates[best, -1].max()], covariates[:, -1])
+    return [stratum == each for each in np.unique(stratum)]
 
 
 def _inflation(estimates: Floats, variances: Floats, posterior: Floats, unit: Floats) -> float:

@@ -21,6 +21,8 @@ RATIO_LOGIT_PRIOR = (0.0, 2.0)
 HYPERPARAMETER_COST = 10
 #: With no replicates the scale cannot be learned. Pairs of real patients are calibrated at about 1.
 UNREPLICATED_SCALE = 1.2
+#: Subjects are never taken to differ by less than about 5%, where other errors hide how much they do.
+UNREPLICATED_FLOOR = 2 * float(np.log(0.05))
 
 
 def learned_posterior(log_likelihood: Floats, log_variances: Floats, covariates: Floats) -> Floats:
@@ -70,7 +72,7 @@ def unreplicated_prior(pvalues: Floats, log_variances: Floats) -> Floats:
     def prior(location: float) -> Floats:
         return _hyperbolic((log_variances - location) / UNREPLICATED_SCALE)
 
-    return prior(match_median(lambda location: pvalues @ prior(location), log_variances[0], log_variances[-1]))
+    return prior(match_median(lambda location: pvalues @ prior(location), UNREPLICATED_FLOOR, log_variances[-1]))
 
 
 def match_median(pvalues: Callable[[float], Floats], low: float, high: float) -> float:

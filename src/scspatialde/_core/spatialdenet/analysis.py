@@ -59,7 +59,7 @@ def analyse(
     depth = _size_factors(cells, settings)
     # The published model has an intercept for each condition, where the default has one for each sample.
     unit = np.where(used, condition[cells.sample], -1) if settings.published else cells.sample
-    unit_condition = np.eye(n_conditions) if settings.published else np.eye(n_conditions)[condition]
+    unit_condition = np.eye(n_conditions) if settings.published else design.member
     depths = Depths(np.bincount(unit[used]).astype(np.float64), sum_by(unit[used], depth[used]))
 
     patches, spread = place_knots(cells.node, unit, np.log(depth))

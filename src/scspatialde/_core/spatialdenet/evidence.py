@@ -66,7 +66,7 @@ def part_evidence(fits: Fits, depths: Depths, design: Design, part: int) -> tupl
         events = np.outer(fits.above_one, np.minimum(by_depth, by_cells))
     informed = events >= MIN_EVENTS
 
-    member = np.equal.outer(design.group, np.arange(design.group.max() + 1)).astype(np.float64)
+    member = design.member
     n_informed = informed @ member
     lacking = n_informed < np.minimum(member.sum(axis=0), 2)
     # A log from k events is off by about 1 / 2k, in all samples alike.

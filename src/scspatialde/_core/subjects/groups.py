@@ -15,7 +15,7 @@ MIN_SAMPLES_TO_BE_QUIET = 3
 
 def replicated_groups(noise: Floats, design: Design) -> Bools:
     """Tell which groups have replicates that count. ``noise`` is the sampling variance, genes by samples."""
-    weight = 1 / (np.median(noise[best_measured(noise)], axis=0) + TYPICAL_VARIANCE)
+    weight = _typical_precision(noise[best_measured(noise)])
     return np.bincount(design.group, weight) ** 2 / np.bincount(design.group, weight**2) >= MIN_EFFECTIVE_SAMPLES
 
 
@@ -28,8 +28,7 @@ def relative_variances(effects: Floats, noise: Floats, design: Design, replicate
         return np.ones(len(design.group))
     genes, size = best_measured(noise), np.bincount(design.group)
     # Each sample counts by its typical precision, so that a small one does not drown the others.
-    precision = 1 / (np.median(noise[genes], axis=0) + TYPICAL_VARIANCE)
-    member = np.equal.outer(design.group, np.arange(len(size)))
+    precision, member = _typical_precision(noise[genes]), design.member
     averaging = member * precision[:, None] / (precision @ member)
     centring = np.eye(len(precision)) - averaging @ member.T
     squares, from_noise = (effects[genes] @ centring) ** 2 @ averaging, noise[genes] @ centring**2 @ averaging
@@ -45,3 +44,7 @@ def relative_variances(effects: Floats, noise: Floats, design: Design, replicate
     relative = variance / np.average(variance[replicated], weights=size[replicated] - 1)
     relative = np.where(size >= MIN_SAMPLES_TO_BE_QUIET, relative, np.maximum(relative, 1))
     return np.where(replicated, relative, 1.0)[design.group]
+
+
+def _typical_precision(noise: Floats) -> Floats:
+    return 1 / (np.median(noise, axis=0) + TYPICAL_VARIANCE)

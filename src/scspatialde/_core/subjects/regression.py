@@ -39,9 +39,14 @@ class Design(NamedTuple):
         return (self.contrasts @ np.linalg.pinv(self.matrix)).T
 
     @property
+    def member(self) -> Floats:
+        """Samples by groups: 1 where the sample is in the group."""
+        return np.eye(self.group.max() + 1)[self.group]
+
+    @property
     def involved(self) -> Bools:
         """Groups by contrasts: which groups a contrast compares."""
-        return np.equal.outer(np.arange(self.group.max() + 1), self.group) @ (np.abs(self.weights) > 1e-9)
+        return (self.member.T > 0) @ (np.abs(self.weights) > 1e-9)
 
     def residuals(self, effects: Floats) -> Floats:
         """Return what the design leaves of each row, by ordinary least squares."""

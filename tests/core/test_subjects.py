@@ -136,3 +136,15 @@ def test_adjustment_counts_only_tested_genes():
     pvalues = np.array([0.01, np.nan, 0.04, 0.5, np.nan])
     np.testing.assert_allclose(adjust(pvalues)[[0, 2, 3]], multipletests(pvalues[[0, 2, 3]], method="fdr_bh")[1])
     assert np.isnan(adjust(pvalues)[[1, 4]]).all()
+
+
+@given(st.integers(0, 1000))
+def test_independent_samples_give_the_grid_of_a_diagonal_covariance(seed):
+    rng = np.random.default_rng(seed)
+    design = design_of([0, 0, 0, 1, 1, 2, 2, 2], [0, 1, 7, 0, 3, 0, 1, 4])
+    y, noise = rng.normal(5, 1, (3, 8)), rng.lognormal(-3, 2, (3, 8))
+    grid = design, np.array([1.0, 0.5, 3.0])[design.group], np.array([0.0, 128.0]), np.array([-12.0, -1.0, 4.0])
+    quick, general = fit_grid(y, noise, *grid), fit_grid(y, noise[:, None] * np.eye(8), *grid)
+    np.testing.assert_allclose(quick.estimate, general.estimate, atol=1e-6)
+    np.testing.assert_allclose(quick.variance, general.variance, rtol=1e-6)
+    assert np.ptp(quick.log_likelihood - general.log_likelihood, axis=(1, 2)).max() < 1e-4

@@ -1,33 +1,55 @@
-"""Single passes over a sparse matrix of counts, cells by genes."""
+"""Single passes over a matrix of counts, cells by genes."""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from .compute import kernel
+from .tiles import Matrix, Tile, tiles
 from .types import Floats, Ints
 
+#: A gene is tested if it is detected in this many cells.
+MIN_CELLS = 3
 MIN_EXPECTED_FOR_RATIO = 10
 MIN_GENES_FOR_MEDIAN = 5
 
 
-def cell_totals(counts: csr_array) -> tuple[Floats, bool]:
-    """Each cell's total, and whether every entry is a finite, non-negative whole number."""
-    return _cell_totals(counts.indptr, counts.data)
+class Survey(NamedTuple):
+    """What a matrix holds."""
+
+    #: One a cell.
+    totals: Floats
+    #: NaN if any entry is.
+    smallest: float
+    largest: float
+    #: An entry that is not a whole number, or 0 if there is none.
+    fraction: float
+
+    @property
+    def are_counts(self) -> bool:
+        """Whether every entry is a finite, non-negative whole number."""
+        return self.smallest >= 0 and self.largest < np.inf and self.fraction == 0
+
+
+def survey(matrix: Matrix) -> Survey:
+    """Look at every entry once."""
+    totals, smallest, largest, fraction = np.zeros(matrix.shape[0]), 0.0, 0.0, 0.0
+    for tile in tiles(matrix):
+        smallest, largest = tile.value.min(initial=smallest), tile.value.max(initial=largest)
+        fraction = _add_to_totals(tile, totals) or fraction
+    return Survey(totals, float(smallest), float(largest), fraction)
 
 
 @kernel
-def _cell_totals(indptr: np.ndarray, data: np.ndarray) -> tuple[Floats, bool]:
-    totals = np.zeros(len(indptr) - 1)
-    n_wrong = 0
-    for cell in range(len(totals)):
-        row = data[indptr[cell] : indptr[cell + 1]]
-        total = 0.0
-        for entry in range(len(row)):
-            value = np.float64(row[entry])
-            total += value
-            n_wrong += (value < 0) | (value != np.floor(value)) | (value == np.inf)
-        totals[cell] = total
-    return totals, n_wrong == 0
+def _add_to_totals(tile: Tile, totals: Floats) -> float:
+    fraction = 0.0
+    for entry in range(len(tile.value)):
+        value = tile.value[entry]
+        totals[tile.cell[entry]] += value
+        if value != np.floor(value):
+            fraction = value
+    return fraction
 
 
 def sum_by(group: Ints, values: Floats) -> Floats:

@@ -7,21 +7,29 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from .._core.counts import cell_totals
+from .._core.counts import Survey, survey
+from .._core.tiles import Matrix
 from .._core.types import Bools, Floats
 from .labels import read_column
 from .options import suggest
 
+#: Sums of larger numbers would not be exact, and no instrument gives them.
+MAX_COUNT = 1e12
+#: Larger values are not logs: a million counts are 20 in log2.
+MAX_LOG = 32
+
 
 class Counts(NamedTuple):
-    """Raw counts. The matrix may share memory with the user's, so it is never written to."""
+    """The matrix may share memory with the user's, so it is never written to."""
 
-    matrix: sparse.csr_array
+    matrix: Matrix
     totals: Floats
+    #: None for raw counts. Otherwise the matrix holds logs, to this base, of 1 plus the counts.
+    log_base: float | None = None
 
 
-def read_counts(adata: AnnData, layer: str | None) -> Counts:
-    """Return ``X`` or a layer by rows, with sorted indices, or refuse what is not counts."""
+def read_counts(adata: AnnData, layer: str | None, *, by_rows: bool = False, allow_logs: bool = False) -> Counts:
+    """Return ``X`` or a layer, or refuse what is not counts. ``by_rows`` makes it CSR, at the cost of a copy."""
     layers = [name for name in adata.layers if name is not None]
     if layer is not None and layer not in layers:
         raise KeyError(f"No layer {layer!r} in `adata.layers`. {suggest(layer, layers)}")
@@ -32,13 +40,12 @@ def read_counts(adata: AnnData, layer: str | None) -> Counts:
     if not in_memory(source):
         raise TypeError(f"{name} is not in memory ({type(source).__name__}). Load it with `adata.to_memory()`.")
 
-    matrix = _by_rows(source)
-    totals, are_counts = cell_totals(matrix)
-    if not are_counts:
-        raise ValueError(f"{name} {_describe_fault(matrix.data)}. {_where_counts_are(adata, layers)}")
-    if not totals.any():
-        raise ValueError(f"{name} holds only zeros. {_where_counts_are(adata, layers)}")
-    return Counts(matrix, totals)
+    matrix = _canonical(_by_rows(source) if by_rows else source)
+    found = survey(matrix)
+    if fault := _describe_fault(found, allow_logs):
+        need = "raw counts or their logs" if allow_logs else "raw counts"
+        raise ValueError(f"{name} {fault}, and the model needs {need}. {_where_counts_are(adata, layers)}")
+    return Counts(matrix, found.totals, None if found.are_counts else _log_base(adata, found))
 
 
 def read_size_factors(adata: AnnData, key: str, needed: Bools) -> Floats:
@@ -70,28 +77,43 @@ def in_memory(source: object) -> bool:
 def _by_rows(source: np.ndarray | sparse.sparray) -> sparse.csr_array:
     if source.dtype not in (np.float32, np.float64, np.int32, np.int64):
         source = source.astype(np.float32 if source.dtype.itemsize <= 2 else np.float64)
-    matrix = sparse.csr_array(source)
+    return sparse.csr_array(source)
+
+
+def _canonical(source: np.ndarray | sparse.sparray) -> Matrix:
+    if isinstance(source, np.ndarray):
+        return np.asarray(source)
+    matrix = sparse.csc_array(source) if source.format == "csc" else sparse.csr_array(source)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     return matrix
 
 
-def _describe_fault(values: np.ndarray) -> str:
-    if not np.isfinite(values).all():
-        return "holds NaN or infinite values, and the model needs raw counts"
-    if values.min() < 0:
-        return "holds negative values, so it looks scaled, and the model needs raw counts"
-    example = values[np.argmax(values % 1 != 0)]
-    return f"holds fractions such as {example:.4g}, so it looks normalised, and the model needs raw counts"
+def _describe_fault(found: Survey, allow_logs: bool) -> str | None:
+    if not np.isfinite([found.smallest, found.largest]).all():
+        return "holds NaN or infinite values"
+    if found.smallest < 0:
+        return "holds negative values, so it looks scaled"
+    if found.largest == 0:
+        return "holds only zeros"
+    if found.fraction and not allow_logs:
+        return f"holds fractions such as {found.fraction:.4g}, so it looks normalised"
+    totals = found.totals[found.totals > 0]
+    if found.fraction and (found.largest > MAX_LOG or np.ptp(totals) < 1e-4 * totals.max()):
+        return "looks normalised but not log-transformed"
+    return f"holds values up to {found.largest:.3g}, above the limit of {MAX_COUNT:g}" * (found.largest > MAX_COUNT)
+
+
+def _log_base(adata: AnnData, found: Survey) -> float:
+    """Return the base that scanpy recorded; or 2 for log2(count + 1); or else e, as scanpy and Seurat use."""
+    count = 2**found.fraction
+    return float(adata.uns.get("log1p", {}).get("base") or (2 if abs(count - round(count)) < 1e-6 * count else np.e))
 
 
 def _where_counts_are(adata: AnnData, layers: list[str]) -> str:
     def holds_counts(source: np.ndarray) -> bool:
-        if not in_memory(source):
-            return False
-        totals, are_counts = cell_totals(_by_rows(source))
-        return are_counts and bool(totals.any())
+        return in_memory(source) and not _describe_fault(survey(_canonical(source)), allow_logs=False)
 
     if found := [f"`layer={name!r}`" for name in layers if holds_counts(adata.layers[name])]:
         return f"Pass {' or '.join(found)}, which holds counts."

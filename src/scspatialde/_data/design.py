@@ -1,5 +1,6 @@
 """Which cells are compared with which: conditions, subjects, samples and splits."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,13 @@ from .options import suggest
 
 #: The name of the only split when there is no ``split_by``.
 ALL_CELLS = "all"
+#: The reference that stands for all other conditions.
+REST = "rest"
 MAX_SAMPLES = 500
-#: A sample with fewer cells than this in a split is left out of it.
+MAX_COMPARISONS = 5000
 MIN_CELLS_PER_SAMPLE = 10
+#: Without subjects, a sample is a whole condition.
+MIN_CELLS_PER_CONDITION = 2
 
 
 class Study(NamedTuple):
@@ -24,6 +29,14 @@ class Study(NamedTuple):
     condition: Labels
     subject: Labels
     split: Labels
+    has_subjects: bool
+    #: Then no cell has condition 0, and each other is compared with all but itself.
+    against_rest: bool
+
+    @property
+    def min_cells(self) -> int:
+        """A sample with fewer cells than this in a split is left out of it."""
+        return MIN_CELLS_PER_SAMPLE if self.has_subjects else MIN_CELLS_PER_CONDITION
 
     @property
     def labelled(self) -> Bools:
@@ -35,7 +48,8 @@ class Split(NamedTuple):
     """The samples of one split. A sample is the cells of one subject in one condition."""
 
     name: str
-    #: One a cell of the whole object; -1 for cells that are not in this split's samples.
+    #: The positions of the cells that are in its samples, in order, and the sample of each.
+    cells: Ints
     sample: Ints
     #: One row a sample: ``split``, ``subject``, ``condition`` and ``n_cells``.
     samples: pd.DataFrame
@@ -44,46 +58,93 @@ class Split(NamedTuple):
     #: Its group 0 is the reference, and group k + 1 is ``compared[k]``.
     design: Design
 
+    def sample_of_all(self, n_cells: int) -> Ints:
+        """Return the sample of each cell of the whole object; -1 for those in none."""
+        sample = np.full(n_cells, -1)
+        sample[self.cells] = self.sample
+        return sample
+
 
 def read_study(
-    adata: AnnData, condition_key: str, reference: object, subject_key: str, split_by: str | None, mask: Bools
+    adata: AnnData,
+    condition_key: str,
+    reference: object,
+    subject_key: str | None,
+    split_by: str | None,
+    mask: Bools,
+    *,
+    allow_rest: bool = False,
 ) -> Study:
     """Read the labels of the cells in ``mask``, and check that there is a reference and another condition."""
     codes, names = read_labels(adata, condition_key, "condition_key", mask)
     where = f"`obs[{condition_key!r}]`{'' if mask.all() else ' within `mask_obs`'}"
-    if (reference_name := find_label(reference, names)) is None:
+    reference_name = find_label(reference, names)
+    against_rest = allow_rest and (reference is None or (reference_name is None and reference == REST))
+    if reference_name is None and not against_rest:
         raise ValueError(f"`reference={reference!r}` is not in {where}. {suggest(reference, names)}")
     if len(names) < 2:
         raise ValueError(f"{where} has only the condition {names[0]!r}; a comparison needs two.")
-    order = np.argsort([name != reference_name for name in names], kind="stable")
-    condition = Labels(np.append(np.argsort(order), -1)[codes], [names[code] for code in order])
+    if against_rest:
+        condition = Labels(codes + (codes >= 0), [REST, *names])
+    else:
+        order = np.argsort([name != reference_name for name in names], kind="stable")
+        condition = Labels(np.append(np.argsort(order), -1)[codes], [names[code] for code in order])
 
-    subject = read_labels(adata, subject_key, "subject_key")
-    split = Labels(np.zeros(adata.n_obs, dtype=np.int64), [ALL_CELLS])
-    study = Study(condition, subject, split if split_by is None else read_labels(adata, split_by, "split_by", mask))
+    whole = Labels(np.zeros(adata.n_obs, dtype=np.int64), [ALL_CELLS])
+    subject = whole if subject_key is None else read_labels(adata, subject_key, "subject_key")
+    split = whole if split_by is None else read_labels(adata, split_by, "split_by", mask)
+    study = Study(condition, subject, split, subject_key is not None, against_rest)
     if (n_samples := len(pd.unique(_sample_ids(study)[study.labelled]))) > MAX_SAMPLES:
+        keys = " and ".join(repr(key) for key in (subject_key, condition_key) if key is not None)
         raise ValueError(
-            f"{subject_key!r} and {condition_key!r} form {n_samples:,} samples, and the limit is {MAX_SAMPLES}. "
+            f"The labels of {keys} form {n_samples:,} samples, and the limit is {MAX_SAMPLES}. "
             "`subject_key` should name the animal or patient, and `condition_key` a few groups."
+        )
+    if (n_comparisons := len(split.names) * (len(condition.names) - 1)) > MAX_COMPARISONS:
+        raise ValueError(
+            f"{split_by!r} and {condition_key!r} ask for {n_comparisons:,} comparisons, and the limit is "
+            f"{MAX_COMPARISONS:,}. `split_by` should name groups of cells, such as their types."
         )
     return study
 
 
+def pairs(study: Study) -> Iterator[Study]:
+    """Yield a study of two conditions for each contrast."""
+    codes, (reference, *others) = study.condition
+    is_reference = codes >= 0 if study.against_rest else codes == 0
+    for code, other in enumerate(others, start=1):
+        pair = np.select([codes == code, is_reference], [1, 0], -1)
+        # Labels must tell the two apart, also when a condition is itself called "rest".
+        yield study._replace(condition=Labels(pair, [reference if reference != other else "the others", other]))
+
+
 def make_splits(study: Study, usable: Bools) -> list[Split]:
-    """Form the samples of each split from the ``usable`` cells. Refuse a study in which no split can be tested."""
-    ids, usable = _sample_ids(study), usable & study.labelled
-    splits = [
-        _make_split(study, name, np.where(usable & (study.split.codes == code), ids, -1))
-        for code, name in enumerate(study.split.names)
-    ]
+    """Form the samples of each split from the ``usable`` cells."""
+    ids, cells = _sample_ids(study), np.flatnonzero(usable & study.labelled)
+    members = pd.Series(cells).groupby(study.split.codes[cells]).indices
+    return [_make_split(study, name, cells[members.get(code, [])], ids) for code, name in enumerate(study.split.names)]
+
+
+def check_testable(study: Study, splits: list[Split]) -> None:
+    """Refuse a study in which no split can be tested."""
     if not any(split.compared for split in splits):
         present = sorted({condition for split in splits for condition in split.samples["condition"]})
         raise ValueError(
-            f"Nothing can be tested: {study.condition.names[0]!r} and another condition must each have a subject with "
-            f"at least {MIN_CELLS_PER_SAMPLE} usable cells{' in the same split' * (len(splits) > 1)}. Conditions with "
-            f"such a subject: {present}. Check `mask_obs`, `split_by`, missing labels and cells without counts."
+            f"Nothing can be tested: {study.condition.names[0]!r} and another condition must each have "
+            f"{'a subject with ' * study.has_subjects}at least {study.min_cells} usable cells"
+            f"{' in the same split' * (len(study.split.names) > 1)}. Conditions that have: {present}. "
+            "Check `mask_obs`, `split_by`, missing labels and cells without counts."
         )
-    return splits
+
+
+def count_left_out(chosen: Bools, labelled: Bools, usable: Bools, splits: list[Split]) -> dict[str, int]:
+    """Count the cells that are in no sample, by the first reason that applies. Each mask lies within the last."""
+    used = np.zeros_like(chosen)
+    for split in splits:
+        used[split.cells] = True
+    remaining = [len(chosen), *(int(mask.sum()) for mask in (chosen, labelled, usable, used))]
+    reasons = ["masked", "missing_label", "no_counts", "too_few_cells"]
+    return dict(zip(reasons, (-np.diff(remaining)).tolist(), strict=True))
 
 
 def list_comparisons(study: Study, splits: list[Split]) -> pd.DataFrame:
@@ -110,9 +171,9 @@ def _sample_ids(study: Study) -> Ints:
     return study.condition.codes * len(study.subject.names) + study.subject.codes
 
 
-def _make_split(study: Study, name: str, ids: Ints) -> Split:
-    found, inverse, n_cells = np.unique(ids, return_inverse=True, return_counts=True)
-    kept = (found >= 0) & (n_cells >= MIN_CELLS_PER_SAMPLE)
+def _make_split(study: Study, name: str, cells: Ints, ids: Ints) -> Split:
+    found, inverse, n_cells = np.unique(ids[cells], return_inverse=True, return_counts=True)
+    kept = n_cells >= study.min_cells
     condition, subject = np.divmod(found[kept], len(study.subject.names))
     samples = pd.DataFrame(
         {
@@ -126,4 +187,4 @@ def _make_split(study: Study, name: str, ids: Ints) -> Split:
     compared = [study.condition.names[code] for code in present[1:]] if 0 in present else []
     means = np.eye(len(present))
     design = Design(means[condition], means[1:] - means[:1], subject, condition)
-    return Split(name, np.where(kept, np.cumsum(kept) - 1, -1)[inverse], samples, compared, design)
+    return Split(name, cells[kept[inverse]], (np.cumsum(kept) - 1)[inverse[kept[inverse]]], samples, compared, design)

@@ -45,7 +45,7 @@ def read_tissue(
     """Read and check the sections, coordinates and counts. Columns named in ``apart`` divide the sections."""
     section = read_labels(adata, library_key, "library_key")
     xy = read_coordinates(adata, spatial_key, section.codes >= 0)
-    counts = read_counts(adata, layer)
+    counts = read_counts(adata, layer, by_rows=True)
     if not counts.totals[section.codes >= 0].any():
         raise ValueError(f"No cell with a label in `obs[{library_key!r}]` has any counts.")
     part = section.codes

@@ -5,14 +5,17 @@ Per-gene results go in ``varm``, so that they follow subsetting. Users' labels a
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import Any
+from itertools import count, takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._core.compute import blocks
+from .._core.counts import MIN_CELLS
 from .labels import find_label
-from .options import FORMAT_VERSION, check_key, suggest
+from .options import FORMAT_VERSION, check_key, logger, suggest
 
 
 class Status(StrEnum):
@@ -24,9 +27,46 @@ class Status(StrEnum):
     TOO_FEW_COUNTS = "too_few_counts"
     TOO_FEW_CELLS = "too_few_cells"
     NOT_CONVERGED = "not_converged"
+    FILTERED = "filtered"
 
 
 STATUS_DTYPE = pd.CategoricalDtype([status.value for status in Status])
+#: h5ad cannot save a DataFrame of more than about 4,090 columns. Further ones go under further keys.
+MAX_COLUMNS = 4000
+
+
+class Collected(NamedTuple):
+    """A tool's results, laid out as they are stored."""
+
+    #: One for each row of ``info["comparisons"]``.
+    tables: list[pd.DataFrame]
+    #: Further per-gene arrays.
+    arrays: dict[str, np.ndarray]
+    info: dict[str, Any]
+
+
+def fill_untested(tables: Sequence[pd.DataFrame | None]) -> list[pd.DataFrame]:
+    """Give each comparison that had too few cells a table that says so. Refuse a run that tested no gene at all."""
+    made = [table for table in tables if table is not None]
+    if all(
+        (table["status"].isin([Status.NOT_SELECTED, Status.TOO_FEW_COUNTS, Status.NOT_CONVERGED])).all()
+        for table in made
+    ):
+        raise ValueError(f"No chosen gene could be tested: a gene must be detected in at least {MIN_CELLS} cells.")
+    untested = made[0].iloc[:0].reindex(made[0].index)
+    untested["status"] = pd.Categorical([Status.TOO_FEW_CELLS.value] * len(untested), dtype=STATUS_DTYPE)
+    return [untested if table is None else table for table in tables]
+
+
+def warn_if_unreplicated(comparisons: pd.DataFrame, tables: Sequence[pd.DataFrame]) -> None:
+    """Say which comparisons have a single subject on a side."""
+    lone = [(table["status"] == Status.UNREPLICATED.value).any() for table in tables]
+    if any(lone):
+        logger.warning(
+            "These (split, condition) comparisons rest on one subject on a side: %s. Their p-values say how far a gene "
+            "stands out from the others in these subjects; they cannot show that the condition is the cause.",
+            list(comparisons.loc[lone, ["split", "compared"]].itertuples(index=False, name=None)),
+        )
 
 
 def check_result_key(adata: AnnData, key: str) -> None:
@@ -38,27 +78,40 @@ def check_result_key(adata: AnnData, key: str) -> None:
         raise ValueError(f"{key!r} holds something else in `uns` or `varm`, which would be lost. Change `key_added`.")
 
 
-def write_results(
-    adata: AnnData, key: str, tables: Sequence[pd.DataFrame], arrays: Mapping[str, np.ndarray], info: Mapping[str, Any]
-) -> None:
-    """Write one table for each row of ``info["comparisons"]``, and further per-gene ``arrays`` beside them."""
+def write_results(adata: AnnData, key: str, results: Collected, info: Mapping[str, Any]) -> None:
+    """Write the results, with further ``info`` about the run."""
+    tables = results.tables
     if len(tables) > 1:
         tables = [table.add_suffix(f"_{number}") for number, table in enumerate(tables)]
-    adata.varm[key] = pd.concat(tables, axis=1).set_axis(adata.var_names.copy())
-    for name, array in arrays.items():
+    for stale in _table_keys(adata, key)[1:]:
+        del adata.varm[stale]
+    for number, part in enumerate(blocks(len(tables), MAX_COLUMNS // tables[0].shape[1])):
+        table = pd.concat(tables[part], axis=1)
+        table.index = adata.var_names.copy()
+        adata.varm[_table_key(key, number)] = table
+    for name, array in results.arrays.items():
         adata.varm[f"{key}_{name}"] = array
-    adata.uns[key] = {"format_version": FORMAT_VERSION, **info}
+    stored = {
+        name: value.set_axis(np.arange(len(value)).astype(str)) if isinstance(value, pd.DataFrame) else value
+        for name, value in results.info.items()
+    }
+    adata.uns[key] = {"format_version": FORMAT_VERSION, **info, **stored}
 
 
-def read_info(adata: AnnData, key: str) -> dict[str, Any]:
-    """Return ``uns[key]``, or say which call makes it."""
+def read_info(adata: AnnData, key: str, tool: str | None = None) -> dict[str, Any]:
+    """Return ``uns[key]``, or say which call makes it. ``tool`` is the one that must have written it, if any."""
     if not _is_result(adata.uns.get(key)):
         stored = [name for name, value in adata.uns.items() if _is_result(value)]
         remedy = f"Or pass another `key`. {suggest(key, stored)}" if stored else ""
-        raise KeyError(f"No results under {key!r}. Run `scspatialde.tl.spatialdenet` first. {remedy}".strip())
+        needed = tool or ("degman" if key == "degman" else "spatialdenet")
+        raise KeyError(f"No results under {key!r}. Run `scspatialde.tl.{needed}` first. {remedy}".strip())
     info = adata.uns[key]
     if info["format_version"] > FORMAT_VERSION:
         raise ValueError(f"The results under {key!r} were written by a newer scspatialde. Upgrade to read them.")
+    if tool not in (None, info["params"]["tool"]):
+        raise ValueError(
+            f"This needs results of `tl.{tool}`; those under {key!r} are of `tl.{info['params']['tool']}`."
+        )
     return dict(info)
 
 
@@ -74,6 +127,7 @@ def read_tables(adata: AnnData, key: str) -> list[pd.DataFrame]:
     n_comparisons, stored = len(read_info(adata, key)["comparisons"]), read_varm(adata, key)
     if n_comparisons == 1:
         return [stored]
+    stored = pd.concat([adata.varm[part] for part in _table_keys(adata, key)], axis=1)
     names = [column.removesuffix("_0") for column in stored if column.endswith("_0")]
     return [stored[[f"{name}_{number}" for name in names]].set_axis(names, axis=1) for number in range(n_comparisons)]
 
@@ -99,6 +153,14 @@ def choose_label(label: object, known: pd.Series, argument: str) -> str:
     if (name := find_label(label, names)) is None:
         raise KeyError(f"No results for `{argument}={label!r}`. {suggest(label, names)}")
     return name
+
+
+def _table_key(key: str, number: int) -> str:
+    return f"{key}_continued{number}" if number else key
+
+
+def _table_keys(adata: AnnData, key: str) -> list[str]:
+    return list(takewhile(lambda name: name in adata.varm, (_table_key(key, number) for number in count())))
 
 
 def _is_result(value: object) -> bool:

@@ -44,7 +44,7 @@ def field(
     >>> adata.obs["field"].nunique() == len(ssd.get.field(adata, "gene0"))
     True
     """
-    info, names = read_info(adata, key), [genes] if isinstance(genes, str) else list(genes)
+    info, names = read_info(adata, key, "spatialdenet"), [genes] if isinstance(genes, str) else list(genes)
     splits, nodes = info["samples"]["split"], info["nodes"].index
     first = list(splits.unique()).index(choose_label(split, splits, "split")) * len(nodes)
     values = np.asarray(read_varm(adata, f"{key}_field")[gene_positions(adata, names), first : first + len(nodes)])

@@ -30,6 +30,6 @@ def subject_expression(adata: AnnData, gene: str, *, key: str = "spatialdenet") 
     >>> ssd.get.subject_expression(adata, "gene0").groupby("condition").size().to_dict()
     {'control': 4, 'treated': 4}
     """
-    samples, position = read_info(adata, key)["samples"], gene_positions(adata, [gene])[0]
+    samples, position = read_info(adata, key, "spatialdenet")["samples"], gene_positions(adata, [gene])[0]
     values = {name: np.array(read_varm(adata, f"{key}_{name}")[position]) for name in ("adjusted", "unadjusted")}
     return samples.reset_index(drop=True).assign(**values)

@@ -8,8 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from .._core.spatialdenet.analysis import Cells, Settings, analyse
 from .._data.counts import check_gene_names, read_size_factors
-from .._data.design import list_comparisons, make_splits, read_study
-from .._data.labels import read_mask
+from .._data.design import check_testable, count_left_out, list_comparisons, make_splits, read_study
+from .._data.labels import read_column, read_mask
 from .._data.network import read_tissue, write_network
 from .._data.options import Variant, check_adata, check_variant, logger, resolve_n_jobs
 from .._data.results import check_result_key, write_results
@@ -104,6 +104,7 @@ def spatialdenet(
     check_adata(adata)
     check_variant(variant)
     check_gene_names(adata)
+    read_column(adata, subject_key, "subject_key")  # Refuses None, which only DEGman can take.
     check_result_key(adata, key_added)
     network_key = DEFAULT_KEYS[variant] if network_key is None else network_key
     if key_added == network_key:
@@ -118,20 +119,18 @@ def spatialdenet(
     tissue = read_tissue(adata, library_key, spatial_key, layer, apart)
     labelled = study.labelled & (tissue.section.codes >= 0)
     depth = tissue.counts.totals if size_factor_key is None else read_size_factors(adata, size_factor_key, labelled)
-    splits = make_splits(study, labelled & (depth > 0))
-    left_out = {
-        "masked": int((~chosen_cells).sum()),
-        "missing_label": int((chosen_cells & ~labelled).sum()),
-        "no_counts": int((labelled & (depth == 0)).sum()),
-        "too_few_cells": int((labelled & (depth > 0)).sum() - sum(split.samples["n_cells"].sum() for split in splits)),
-    }
+    usable = labelled & (depth > 0)
+    splits = make_splits(study, usable)
+    check_testable(study, splits)
+    left_out = count_left_out(chosen_cells, labelled, usable, splits)
 
     analyses = {}
     with threadpool_limits(1):  # The threads are ours, each with its own genes.
         network = fitting_network(adata, network_key, tissue, variant, connectivity_key)
         for split in splits:
             if split.compared:
-                cells = Cells(tissue.counts.matrix, depth, tissue.section.codes, network.node, split.sample)
+                sample = split.sample_of_all(adata.n_obs)
+                cells = Cells(tissue.counts.matrix, depth, tissue.section.codes, network.node, sample)
                 analyses[split.name] = analyse(
                     cells, split.design, network.links, network.features, settings, split.name
                 )
@@ -158,6 +157,6 @@ def spatialdenet(
         "n_genes": adata.n_vars,
     }
     write_network(adata, network_key, network)
-    write_results(adata, key_added, results.tables, results.arrays, info | results.info)
+    write_results(adata, key_added, results, info)
     n_tested = pd.concat(results.tables)["pval"].count()
     logger.info("Made %d tests in %.1f s. Cells left out: %s.", n_tested, time.perf_counter() - started, left_out)

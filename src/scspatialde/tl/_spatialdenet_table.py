@@ -1,27 +1,15 @@
 """Lay out SpatialDENet's analyses as they are stored. Natural logs become log2 here."""
 
-from typing import Any, NamedTuple
-
 import numpy as np
 import pandas as pd
 
 from .._core.pvalues import adjust
 from .._core.spatialdenet.analysis import Analysis
-from .._core.spatialdenet.fit import MIN_CELLS
 from .._core.types import Bools
 from .._data.design import Split
-from .._data.options import logger
-from .._data.results import STATUS_DTYPE, Status
+from .._data.results import STATUS_DTYPE, Collected, Status, fill_untested, warn_if_unreplicated
 
 LOG2 = np.log(2)
-
-
-class Collected(NamedTuple):
-    """The arguments of :func:`write_results`."""
-
-    tables: list[pd.DataFrame]
-    arrays: dict[str, np.ndarray]
-    info: dict[str, Any]
 
 
 def collect(splits: list[Split], comparisons: pd.DataFrame, analyses: dict[str, Analysis], chosen: Bools) -> Collected:
@@ -33,19 +21,10 @@ def collect(splits: list[Split], comparisons: pd.DataFrame, analyses: dict[str, 
             good = Status.OK if analyses[split.name].tests.replicated[index] else Status.UNREPLICATED
             tables[split.name, compared] = _table(analyses[split.name], index, chosen, good)
             gaps[split.name, compared] = analyses[split.name].gaps[index]
-    if not any(table["pval"].count() for table in tables.values()):
-        raise ValueError(f"No chosen gene could be tested: a gene must be detected in at least {MIN_CELLS} cells.")
-
-    if lone := [row for row, table in tables.items() if (table["status"] == Status.UNREPLICATED.value).any()]:
-        logger.warning(
-            "These (split, condition) comparisons rest on one subject on a side: %s. Their p-values say how far a gene "
-            "stands out from the others in these subjects; they cannot show that the condition is the cause.",
-            lone,
-        )
-
-    untested = pd.DataFrame(np.nan, index=range(len(chosen)), columns=next(iter(tables.values())).columns)
-    untested["status"] = pd.Categorical([Status.TOO_FEW_CELLS.value] * len(chosen), dtype=STATUS_DTYPE)
     rows = list(zip(comparisons["split"], comparisons["compared"], strict=True))
+    ordered = fill_untested([tables.get(row) for row in rows])
+    warn_if_unreplicated(comparisons, ordered)
+
     found = [analyses[split.name] for split in tested]
     arrays = {
         "field": [np.where(each.fits.converged[:, None], each.fits.field, np.nan) for each in found],
@@ -53,17 +32,13 @@ def collect(splits: list[Split], comparisons: pd.DataFrame, analyses: dict[str, 
         "unadjusted": [each.unadjusted for each in found],
     }
     return Collected(
-        [tables.get(row, untested) for row in rows],
+        ordered,
         {name: (np.hstack(parts) / LOG2).astype(np.float32) for name, parts in arrays.items()},
         {
-            "comparisons": _stored(comparisons.assign(tissue_gap=[gaps.get(row, np.nan) for row in rows])),
-            "samples": _stored(pd.concat([split.samples for split in tested])),
+            "comparisons": comparisons.assign(tissue_gap=[gaps.get(row, np.nan) for row in rows]),
+            "samples": pd.concat([split.samples for split in tested]),
         },
     )
-
-
-def _stored(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.set_axis(np.arange(len(frame)).astype(str))
 
 
 def _table(analysis: Analysis, contrast: int, chosen: Bools, good: Status) -> pd.DataFrame:

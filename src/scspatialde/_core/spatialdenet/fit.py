@@ -9,6 +9,8 @@ from scipy.sparse import csr_array
 from scipy.special import logit
 
 from ..compute import blocks, kernel, map_genes
+from ..counts import MIN_CELLS
+from ..subjects.rates import excess_variance
 from ..types import Bools, Floats, Ints
 from .effects import overall_effects
 from .knots import N_KNOTS, GeneSums, Interpolation, sum_genes
@@ -16,8 +18,6 @@ from .laplace import find_mode
 from .model import LOG_SIZE, SLOPE, Gene, Model, total_field
 
 OVERALL, ACTIVATION, COUNT = range(3)
-#: A gene is fitted if it is detected in this many cells.
-MIN_CELLS = 3
 MAX_BLOCK_GENES = 256
 MAX_BLOCK_BYTES = 2**26
 #: Genes times nodes times coefficients: a few seconds, so that progress shows and an interrupt is answered.
@@ -109,17 +109,11 @@ def fit_block(sums: GeneSums, model: Model) -> Fits:
     exposure = (factor * depth) @ by_sample
     fits.adjustment[:] = np.log(exposure / (depth @ by_sample))
     unevenness = (factor**2 * (patches.cells * np.exp(2 * patches.log_depth)).sum(axis=1)) @ by_sample / exposure**2
-    fits.excess[:] = _overdispersion(sums.histogram, fits.counts, unevenness)[:, None] * unevenness
+    in_bin, total = sums.histogram[:, :, 0], sums.histogram[:, :, 1]
+    pairs = (total * (total / np.maximum(in_bin, 1) - 1)).sum(axis=1)
+    fits.excess[:] = excess_variance(pairs, fits.counts, unevenness)
     fits.converged[:] &= np.isfinite(fits.covariances).all(axis=(1, 2, 3)) & np.isfinite(fits.effects).all(axis=(1, 2))
     return fits
-
-
-def _overdispersion(histogram: Floats, counts: Floats, unevenness: Floats) -> Floats:
-    """Moment estimate of alpha in ``variance = mean + alpha * mean**2``, for all cells, zeros included."""
-    cells, total = histogram[:, :, 0], histogram[:, :, 1]
-    observed = (total * (total / np.maximum(cells, 1) - 1)).sum(axis=1)
-    poisson = (counts * (counts - 1) * unevenness).sum(axis=1)
-    return np.maximum(observed - poisson, 0) / (poisson + 1)
 
 
 def _indicator(labels: Ints, n_labels: int) -> csr_array:

@@ -7,8 +7,8 @@ import numpy as np
 from ..pvalues import cauchy_combination
 from ..subjects.composition import TYPICAL_VARIANCE, sample_offsets, sampling_noise
 from ..subjects.groups import replicated_groups
-from ..subjects.inference import Contrasts, compare_cells, compare_subjects
-from ..subjects.rates import Rates, working_effects
+from ..subjects.inference import Contrasts, compare_cells, compare_subjects, expand, no_contrasts
+from ..subjects.rates import compare_rates, working_effects
 from ..subjects.regression import Design
 from ..types import Bools, Floats
 from .evidence import Depths, add_diagonal, adjusted_rates, part_evidence, summed_rates
@@ -50,7 +50,7 @@ def subject_tests(
     """Test with subjects as the replicates. ``gaps`` has each contrast's tissue gap."""
     genes = fits.converged
     if not genes.any():
-        nothing = _no_contrasts(len(genes), design)
+        nothing = no_contrasts(len(genes), design)
         return Tests(nothing, nothing, nothing, nothing, nothing.pval, np.zeros(len(gaps), dtype=bool))
     fits = fits if genes.all() else Fits._make(column[genes] for column in fits)
     unadjusted_rates = summed_rates(fits, depths)
@@ -81,28 +81,22 @@ def subject_tests(
             correct_composition=correct_composition,
         )
 
-    def compare_rates(rates: Rates, shared: np.ndarray, error: Floats | None) -> Contrasts:
-        subject_variance: Floats | float = TYPICAL_VARIANCE
-        for _ in range(2):  # The second round linearises with each gene's own variance.
-            effects, variance = working_effects(rates, design.group, subject_variance)
-            found = compare(effects, add_diagonal(shared, variance), slice(None), error)
-            subject_variance = found.subject_sd.mean(axis=1, keepdims=True) ** 2
-        return found
-
     def compare_part(part: int) -> Contrasts:
         effects, covariance, bias, testable = part_evidence(fits, depths, design, part)
         chosen = testable.sum(axis=1) > 0
         if not chosen.any():
-            return _no_contrasts(len(chosen), design)
-        found = _expand(compare(effects, covariance, chosen, part_doubt + bias**2), chosen, design)
+            return no_contrasts(len(chosen), design)
+        found = expand(compare(effects, covariance, chosen, part_doubt + bias**2), chosen, design)
         for values in found[:-1]:
             values[~testable] = np.nan
         return found
 
-    overall = compare_rates(*adjusted_rates(fits, depths), doubt)
-    unadjusted = compare_rates(unadjusted_rates, np.zeros_like(fits.covariances[:, OVERALL]), None)
+    rates, shared = adjusted_rates(fits, depths)
+    everyone = slice(None)
+    overall = compare_rates(rates, design.group, lambda y, v: compare(y, add_diagonal(shared, v), everyone, doubt))
+    unadjusted = compare_rates(unadjusted_rates, design.group, lambda y, v: compare(y, v, everyone, None))
     effects = [
-        _expand(each, genes, design) for each in (overall, compare_part(ACTIVATION), compare_part(COUNT), unadjusted)
+        expand(each, genes, design) for each in (overall, compare_part(ACTIVATION), compare_part(COUNT), unadjusted)
     ]
     pval = cauchy_combination(np.array([each.pval for each in effects[:3]]), CAUCHY_WEIGHTS)
     return Tests(effects[0], effects[1], effects[2], effects[3], pval, ~(~replicated @ design.involved))
@@ -113,7 +107,7 @@ def published_tests(fits: Fits, depths: Depths, design: Design) -> Tests:
 
     def compare(effects: Floats, covariance: np.ndarray) -> Contrasts:
         genes = fits.converged
-        return _expand(compare_cells(effects[genes], covariance[genes], design), genes, design)
+        return expand(compare_cells(effects[genes], covariance[genes], design), genes, design)
 
     activation, count = (compare(fits.effects[:, part], fits.covariances[:, part]) for part in (ACTIVATION, COUNT))
     effects, variance = working_effects(summed_rates(fits, depths), design.group, 0.0)
@@ -134,15 +128,3 @@ def leftover_share(effects: Floats, covariance: np.ndarray, adjustment: Floats, 
         weight = 1 / (noise.sum(axis=1) + misfit + np.median(misfit))
         share = float(weight @ (residual * regressor).sum(axis=1) / (weight @ (regressor**2).sum(axis=1) + 1e-12))
     return float(np.clip(share, 0, MAX_LEFTOVER))
-
-
-def _no_contrasts(n_genes: int, design: Design) -> Contrasts:
-    widths = [len(design.contrasts)] * (len(Contrasts._fields) - 1) + [len(design.matrix)]
-    return Contrasts(*(np.full((n_genes, width), np.nan) for width in widths))
-
-
-def _expand(found: Contrasts, genes: Bools, design: Design) -> Contrasts:
-    everything = _no_contrasts(len(genes), design)
-    for target, values in zip(everything, found, strict=True):
-        target[genes] = values
-    return everything

@@ -14,6 +14,8 @@ N_ROUNDS = 10
 
 def sampling_noise(covariance: np.ndarray) -> Floats:
     """Return each sample effect's variance less the part that all samples share, genes by samples."""
+    if covariance.ndim == 2:
+        return np.maximum(covariance, 1e-6)
     n_samples = covariance.shape[1]
     diagonal = np.diagonal(covariance, axis1=1, axis2=2).astype(np.float64)
     shared = (covariance.sum(axis=(1, 2)) - diagonal.sum(axis=1)) / (n_samples * (n_samples - 1))

@@ -41,6 +41,7 @@ def compare_subjects(
 ) -> Contrasts:
     """Test the design's contrasts, averaging over each gene's posterior of the variance between subjects.
 
+    ``covariance`` is genes by samples by samples or, for independent samples, genes by samples.
     ``replicated`` has one value a group. ``covariates`` (genes by columns) may predict that variance, the last most.
     ``extra_variance`` (genes by contrasts) is error that all subjects of an arm share, which replicates cannot reveal.
     """
@@ -91,6 +92,20 @@ def compare_cells(effects: Floats, covariance: np.ndarray, design: Design) -> Co
     se = np.sqrt(np.maximum((design.weights * (covariance @ design.weights)).sum(axis=1), 1e-12))
     low, high = (estimate + ndtri(level) * se for level in INTERVAL_TAILS)
     return Contrasts(estimate, se, low, high, normal_pvalues(estimate / se), np.full_like(se, np.nan), effects)
+
+
+def no_contrasts(n_genes: int, design: Design) -> Contrasts:
+    """Return NaN for every gene."""
+    widths = [len(design.contrasts)] * (len(Contrasts._fields) - 1) + [len(design.matrix)]
+    return Contrasts(*(np.full((n_genes, width), np.nan) for width in widths))
+
+
+def expand(found: Contrasts, genes: Bools, design: Design) -> Contrasts:
+    """Lay the results of some genes among all, with NaN for the others."""
+    everything = no_contrasts(len(genes), design)
+    for target, values in zip(everything, found, strict=True):
+        target[genes] = values
+    return everything
 
 
 def _strata(covariates: Floats, best: Bools) -> list[Bools]:

@@ -4,11 +4,14 @@ The log of a small count is biased, and a variance taken from the count itself g
 averages out over subjects. Linearising the log at a shrunken rate, as penalised quasi-likelihood does, avoids both.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..types import Floats, Ints
+from .composition import TYPICAL_VARIANCE
+from .inference import Contrasts
 
 
 class Rates(NamedTuple):
@@ -18,6 +21,23 @@ class Rates(NamedTuple):
     exposure: Floats
     excess: Floats
     scale: Floats
+
+
+def excess_variance(pairs: Floats, counts: Floats, unevenness: Floats) -> Floats:
+    """Return ``Rates.excess``, from a moment estimate of alpha in ``variance = mean + alpha * mean**2``.
+
+    ``pairs`` is each gene's sum of ``x * (x - 1)`` over all cells. ``unevenness`` is each sample's sum of squared
+    shares of its exposure: one over its number of cells, if they are alike.
+    """
+    poisson = (counts * (counts - 1) * unevenness).sum(axis=1)
+    return (np.maximum(pairs - poisson, 0) / (poisson + 1))[:, None] * unevenness
+
+
+def compare_rates(rates: Rates, group: Ints, compare: Callable[[Floats, Floats], Contrasts]) -> Contrasts:
+    """Test log rates by ``compare``, which takes effects and their sampling variances."""
+    first = compare(*working_effects(rates, group, TYPICAL_VARIANCE))
+    # The second round linearises with each gene's own variance.
+    return compare(*working_effects(rates, group, first.subject_sd.mean(axis=1, keepdims=True) ** 2))
 
 
 def working_effects(rates: Rates, group: Ints, subject_variance: Floats | float) -> tuple[Floats, Floats]:

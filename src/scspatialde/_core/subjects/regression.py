@@ -11,6 +11,7 @@ from scipy.linalg import null_space
 
 from ..compute import blocks
 from ..types import Bools, Floats, Ints
+from .independent import fit_independent
 
 LOG_VARIANCE_RANGE = (-12.0, 4.5)
 PAIRED_RATIOS = (0.0, 0.5, 2.0, 8.0, 32.0, 128.0)
@@ -72,10 +73,17 @@ def variance_grid(design: Design) -> tuple[Floats, Floats]:
 def fit_grid(
     effects: Floats, covariance: np.ndarray, design: Design, relative: Floats, ratios: Floats, log_variances: Floats
 ) -> GridFit:
-    """Fit all genes. ``effects`` is genes by samples, and ``covariance`` genes by samples by samples."""
+    """Fit all genes. ``effects`` is genes by samples, and ``covariance`` has the samples twice, or once if diagonal."""
     n_genes, n_samples = effects.shape
     shape, n_contrasts = (n_genes, len(ratios), len(log_variances)), len(design.contrasts)
     fit = GridFit(np.empty(shape), np.empty((*shape, n_contrasts)), np.empty((*shape, n_contrasts)))
+    if covariance.ndim == 2:
+        subject = np.unique(design.subject, return_inverse=True)[1]
+        model = np.ascontiguousarray(design.matrix), np.ascontiguousarray(design.contrasts), subject, relative
+        inputs = (np.ascontiguousarray(values, dtype=np.float64) for values in (effects, covariance))
+        fit_independent(*inputs, *model, ratios, np.exp(log_variances), *fit)
+        return fit
+
     s2 = np.exp(log_variances)[:, None]
     block_size = max(MAX_BLOCK_ELEMENTS // (n_samples * max(n_samples, len(s2))), 1)
 

@@ -1,0 +1,98 @@
+"""Read a matrix of cells by genes in small pieces, so that no format or type needs a whole copy."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from .compute import blocks, kernel
+from .types import Floats, Ints
+
+#: Sparse ones have sorted indices and no repeated entry.
+Matrix = np.ndarray | sparse.csr_array | sparse.csc_array
+#: Few enough to stay in the processor's cache.
+TILE_ENTRIES = 2**15
+
+
+class Tile(NamedTuple):
+    """Non-zero entries. Cells and genes are numbered among the chosen ones."""
+
+    cell: NDArray[np.uint32]
+    gene: NDArray[np.uint32]
+    value: Floats
+
+
+def tiles(matrix: Matrix, cells: Ints | None = None, genes: slice | None = None) -> Iterator[Tile]:
+    """Yield all entries of the chosen cells, which must be in order, and genes."""
+    cells = np.arange(matrix.shape[0]) if cells is None else cells
+    genes = slice(0, matrix.shape[1]) if genes is None else genes
+    n_genes = genes.stop - genes.start
+    if isinstance(matrix, np.ndarray):
+        for rows in blocks(len(cells), max(TILE_ENTRIES // n_genes, 1)):
+            yield Tile(*_dense_entries(np.ascontiguousarray(matrix[cells[rows], genes], dtype=np.float64), rows.start))
+        return
+
+    by_cell, chosen_genes = matrix.format == "csr", np.arange(genes.start, genes.stop)
+    lines, across = (cells, chosen_genes) if by_cell else (chosen_genes, cells)
+    position = np.full(matrix.shape[by_cell], -1, dtype=np.int32)
+    position[across] = np.arange(len(across))
+    starts, stops = _spans(matrix.indptr, matrix.indices, lines, across[0], across[-1])
+    tile_of_line = np.cumsum(stops - starts) // TILE_ENTRIES
+    edges = [0, *(np.flatnonzero(np.diff(tile_of_line)) + 1).tolist(), len(lines)]
+    for first, last in pairwise(edges):
+        line, other, value = _sparse_entries(matrix.indices, matrix.data, starts, stops, first, last, position)
+        yield Tile(line, other, value) if by_cell else Tile(other, line, value)
+
+
+@kernel
+def _dense_entries(rows: Floats, first_cell: int) -> tuple[np.ndarray, np.ndarray, Floats]:
+    cell, gene, value = np.empty(rows.size, np.uint32), np.empty(rows.size, np.uint32), np.empty(rows.size)
+    n = 0
+    for row in range(rows.shape[0]):
+        for column in range(rows.shape[1]):
+            # Writing first and then deciding avoids a branch that cannot be predicted.
+            cell[n], gene[n], value[n] = first_cell + row, column, rows[row, column]
+            n += rows[row, column] != 0
+    return cell[:n], gene[:n], value[:n]
+
+
+@kernel
+def _spans(indptr: np.ndarray, indices: np.ndarray, lines: Ints, low: int, high: int) -> tuple[Ints, Ints]:
+    """Find where each row or column has its entries with indices from ``low`` to ``high``."""
+    starts, stops = np.empty(len(lines), np.int64), np.empty(len(lines), np.int64)
+    for number, line in enumerate(lines):
+        start, stop = indptr[line], indptr[line + 1]
+        starts[number] = _bisect(indices, start, stop, low)
+        stops[number] = _bisect(indices, starts[number], stop, high + 1)
+    return starts, stops
+
+
+@kernel
+def _bisect(indices: np.ndarray, start: int, stop: int, target: int) -> int:
+    while start < stop:
+        middle = (start + stop) // 2
+        if indices[middle] < target:
+            start = middle + 1
+        else:
+            stop = middle
+    return start
+
+
+@kernel
+def _sparse_entries(
+    indices: np.ndarray, data: np.ndarray, starts: Ints, stops: Ints, first: int, last: int, position: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, Floats]:
+    size = 0
+    for number in range(first, last):
+        size += stops[number] - starts[number]
+    line, other, value = np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size)
+    n = np.uint64(0)
+    for number in range(first, last):
+        for entry in range(np.uint64(starts[number]), np.uint64(stops[number])):
+            place = position[np.uint32(indices[entry])]
+            line[n], other[n], value[n] = number, place, data[entry]
+            n += np.uint64((place >= 0) & (data[entry] != 0))
+    return line[:n], other[:n], value[:n]

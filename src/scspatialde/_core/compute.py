@@ -22,12 +22,17 @@ def blocks(n_items: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n_items)) for start in range(0, n_items, size)]
 
 
+def progress(total: int, label: str, unit: str) -> tqdm:
+    """Return a bar that shows only once the work has taken a while."""
+    return tqdm(total=total, desc=label, unit=unit, delay=3, leave=False, disable=total < 2)
+
+
 def map_genes(work: Callable[[slice], Result], parts: Sequence[slice], n_jobs: int, label: str) -> list[Result]:
-    """Run ``work`` on each block of genes, with a progress bar once that takes a while."""
+    """Run ``work`` on each block of genes, with a progress bar."""
     pool = ThreadPoolExecutor(n_jobs)
     results = []
     try:
-        with tqdm(total=parts[-1].stop, desc=label, unit="gene", delay=3, leave=False) as bar:
+        with progress(parts[-1].stop, label, "gene") as bar:
             for part, result in zip(parts, pool.map(work, parts), strict=True):
                 results.append(result)
                 bar.update(part.stop - part.start)

@@ -48,10 +48,7 @@ class Collected(NamedTuple):
 def fill_untested(tables: Sequence[pd.DataFrame | None]) -> list[pd.DataFrame]:
     """Give each comparison that had too few cells a table that says so. Refuse a run that tested no gene at all."""
     made = [table for table in tables if table is not None]
-    if all(
-        (table["status"].isin([Status.NOT_SELECTED, Status.TOO_FEW_COUNTS, Status.NOT_CONVERGED])).all()
-        for table in made
-    ):
+    if not any(table["status"].isin([Status.OK, Status.UNREPLICATED, Status.FILTERED]).any() for table in made):
         raise ValueError(f"No chosen gene could be tested: a gene must be detected in at least {MIN_CELLS} cells.")
     untested = made[0].iloc[:0].reindex(made[0].index)
     untested["status"] = pd.Categorical([Status.TOO_FEW_CELLS.value] * len(untested), dtype=STATUS_DTYPE)
@@ -108,10 +105,8 @@ def read_info(adata: AnnData, key: str, tool: str | None = None) -> dict[str, An
     info = adata.uns[key]
     if info["format_version"] > FORMAT_VERSION:
         raise ValueError(f"The results under {key!r} were written by a newer scspatialde. Upgrade to read them.")
-    if tool not in (None, info["params"]["tool"]):
-        raise ValueError(
-            f"This needs results of `tl.{tool}`; those under {key!r} are of `tl.{info['params']['tool']}`."
-        )
+    if tool not in (None, writer := info["params"]["tool"]):
+        raise ValueError(f"This needs results of `tl.{tool}`; those under {key!r} are of `tl.{writer}`.")
     return dict(info)
 
 

@@ -1,6 +1,8 @@
 """Simulated studies with known truth. Nothing is downloaded."""
 
+from ._cell_study import cell_study
+from ._degman_paper import degman_paper
 from ._spatialdenet_paper import spatialdenet_paper
 from ._tissue_study import tissue_study
 
-__all__ = ["spatialdenet_paper", "tissue_study"]
+__all__ = ["cell_study", "degman_paper", "spatialdenet_paper", "tissue_study"]

@@ -1,7 +1,8 @@
 """Stored results as tidy tables."""
 
 from ._de_results import de_results
+from ._distribution import distribution
 from ._field import field
 from ._subject_expression import subject_expression
 
-__all__ = ["de_results", "field", "subject_expression"]
+__all__ = ["de_results", "distribution", "field", "subject_expression"]

@@ -68,8 +68,7 @@ def gene(
     """
     if color not in ("expression", "field"):
         raise ValueError(f"`color` must be 'expression' or 'field', not {color!r}.")
-    results = split_results(adata, key, split)
-    subjects = subject_expression(adata, gene, key=key)
+    subjects, results = subject_expression(adata, gene, key=key), split_results(adata, key, split)
     subjects = subjects[subjects["split"] == results.name]
     if subjects["unadjusted"].isna().all():
         status = results.table.loc[results.table["gene"] == gene, "status"].iloc[0]

@@ -23,7 +23,7 @@ def volcano(
     *,
     contrast: str | None = None,
     split: str | None = None,
-    fdr: float = 0.05,
+    fdr: float | None = None,
     labels: int | str | Sequence[str] = 10,
     ax: Axes | None = None,
     show: bool | None = None,
@@ -35,13 +35,14 @@ def volcano(
     adata
         The object that the tool ran on.
     key
-        The tool's ``key_added``.
+        The tool's ``key_added``; ``"degman"`` for DEGman.
     contrast
         The condition to compare with the reference, if there are several.
     split
         The level of ``split_by``, if there are several.
     fdr
-        Genes with ``padj`` below this are coloured.
+        Genes with ``padj`` below this are coloured: by default 0.05, or the ``fdr`` that DEGman was given. Its
+        ``min_distance`` applies too.
     labels
         The genes to name, or how many of the most significant hits.
     ax
@@ -64,7 +65,10 @@ def volcano(
     results = split_results(adata, key, split)
     table = one_contrast(results, contrast)
     table = table.assign(height=-np.log10(table["pval"]))
+    fdr = results.params.get("fdr", 0.05) if fdr is None else fdr
     hit = table["padj"] < fdr
+    if results.params["variant"] != "published" and (min_distance := results.params.get("min_distance")):
+        hit &= table["distance"] >= min_distance
     if isinstance(labels, int | np.integer):
         named = table[hit].nsmallest(labels, "pval")
     else:

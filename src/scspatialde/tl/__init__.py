@@ -1,5 +1,6 @@
 """Tools."""
 
+from ._degman import degman
 from ._spatialdenet import spatialdenet
 
-__all__ = ["spatialdenet"]
+__all__ = ["degman", "spatialdenet"]

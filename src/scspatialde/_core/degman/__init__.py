@@ -1,0 +1,1 @@
+"""DEGman: tests of any change in the distribution of a gene's counts."""

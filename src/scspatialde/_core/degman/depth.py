@@ -1,0 +1,77 @@
+"""Measure cells' depths so that true changes do not shift them, and make two groups equally deep."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compute import kernel
+from ..counts import sum_by
+from ..tiles import Matrix, Tile, tiles
+from ..types import Floats, Ints
+from .unchanged import unchanged_ratio
+
+#: Changed genes keep this much weight, so that no cell with counts has a depth of 0.
+MIN_WEIGHT = 1e-6
+
+
+class Depths(NamedTuple):
+    """How deeply the cells were sequenced."""
+
+    #: One a cell.
+    values: Floats
+    #: For each group: the variance that counting adds to a depth, over that depth. 0 for the user's size factors.
+    noise: Floats
+
+
+def measure_depths(
+    matrix: Matrix, cells: Ints, group: Ints, counts: Floats, squares: Floats, size_factors: Floats | None
+) -> Depths:
+    """Return depths whose sums by group are in the ratio of the unchanged genes.
+
+    Without ``size_factors``, a depth sums the unchanged genes, each weighted by its mean over its variance, so that
+    no abundant and erratic gene rules it. ``counts`` and ``squares`` are genes by the two groups.
+    """
+    n_cells = np.bincount(group)
+    scatter = np.maximum(squares - counts**2 / n_cells, 0)
+    ratio, unchanged = unchanged_ratio(counts, scatter, n_cells)
+    if size_factors is None:
+        fano = np.maximum(scatter.sum(axis=1) / np.maximum(counts.sum(axis=1), 1), 1)
+        values, weight = np.zeros(len(cells)), np.maximum(unchanged, MIN_WEIGHT) / fano
+        for tile in tiles(matrix, cells):
+            _add_weighted(tile, weight, values)
+        noise = weight**2 @ counts / (weight @ counts)
+    else:
+        values, noise = size_factors, np.zeros(2)
+    first, second = sum_by(group, values)
+    scale = np.array([1, 1 if np.isnan(ratio) else ratio * first / second])
+    return Depths(values * scale[group], noise * scale)
+
+
+@kernel
+def _add_weighted(tile: Tile, weight: Floats, depth: Floats) -> None:
+    for entry in range(len(tile.value)):
+        depth[tile.cell[entry]] += weight[tile.gene[entry]] * tile.value[entry]
+
+
+def keep_probabilities(depths: Depths, group: Ints) -> Floats:
+    """Return the share of its counts that brings each cell down to the other group's depth at the same quantile."""
+    by_group = [depths.values[group == side] for side in (0, 1)]
+    relative = depths.noise / [values.mean() for values in by_group]
+    by_group = [_less_noisy(values, excess) for values, excess in zip(by_group, relative - relative.min(), strict=True)]
+    keep, ordered = np.ones(len(group)), [np.sort(values) for values in by_group]
+    for side, values in enumerate(by_group):
+        own, other = ordered[side], ordered[1 - side]
+        quantile = (np.searchsorted(own, values, "left") + np.searchsorted(own, values, "right")) / (2 * len(own))
+        target = np.interp(quantile, (np.arange(len(other)) + 0.5) / len(other), other)
+        keep[group == side] = np.divide(target, values, out=np.ones(len(values)), where=values > target * (1 + 1e-9))
+    return keep
+
+
+def _less_noisy(values: Floats, excess: float) -> Floats:
+    """Take from the depths' squared coefficient of variation the ``excess`` counting noise of the shallower group.
+
+    Thinning the deeper group adds that noise by itself, so matching it too would add it twice.
+    """
+    if (variance := values.var()) == 0:
+        return values
+    return values.mean() + (values - values.mean()) * np.sqrt(max(1 - excess * values.mean() ** 2 / variance, 0))

@@ -1,0 +1,111 @@
+"""The test with subjects as the replicates: each sample's level and spread, through the shared subject-level stage.
+
+Relabelling whole subjects would be exact, but at 4 v 4 its smallest p is 1/35. Borrowing the variance between subjects
+from all genes has no such floor.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compute import kernel
+from ..counts import sum_by
+from ..pvalues import cauchy_combination
+from ..subjects.composition import TYPICAL_VARIANCE
+from ..subjects.groups import replicated_groups
+from ..subjects.inference import Contrasts, compare_subjects, expand, no_contrasts
+from ..subjects.rates import Rates, compare_rates, excess_variance, working_effects
+from ..subjects.regression import Design
+from ..types import Bools, Floats, Ints
+from .laws import NB, digamma, fit_law
+from .sums import Sums
+
+#: Of the level and the spread.
+CAUCHY_WEIGHTS = np.array([0.75, 0.25])
+#: Spread is tested if each group is expected to have this many cells with a count above 1.
+MIN_EVENTS = 10
+#: The variance of a sample that says nothing about spread.
+UNINFORMED = 1e4
+#: Spread is scored at a dispersion of at least this, so that a few large counts do not decide it.
+MIN_SCORING_DISPERSION = 0.05
+
+
+class SubjectTests(NamedTuple):
+    """The contrasts have one column, and NaN for genes that were not tested."""
+
+    level: Contrasts
+    spread: Contrasts
+    pval: Floats
+    replicated: bool
+
+
+@kernel
+def sample_spreads(cells: np.ndarray, values: Floats, group: Ints, chosen: Bools) -> tuple[Floats, Floats]:
+    """Return each sample's spread and its sampling variance, genes by samples; NaN where there is too little to go on.
+
+    The spread is one scoring step from the gene's NB dispersion, at the sample's own mean, in units of
+    ``log(1 + dispersion)``. Any change of shape that is not one of the mean moves it: more zeros, a second mode.
+    """
+    n_genes, n_samples, _ = cells.shape
+    spread, variance = np.full((n_genes, n_samples), np.nan), np.full((n_genes, n_samples), np.nan)
+    for gene in np.flatnonzero(chosen):
+        pooled = cells[gene].sum(axis=0)
+        occupied = np.flatnonzero((pooled > 0) | (np.arange(len(pooled)) == 0))
+        counts, weights = values[gene][occupied], cells[gene][:, occupied].astype(np.float64)
+        n = weights.sum(axis=1)
+        if pooled[occupied][counts > 1].sum() * np.bincount(group, n).min() / n.sum() < MIN_EVENTS:
+            continue
+        mu = (weights * counts).sum(axis=1) / n
+        overall = fit_law(counts, pooled[occupied], NB, 0.5, 0.01)
+        between = (n * mu**2).sum() / n.sum() / overall.mu**2
+        dispersion = max((1 + overall.dispersion) / between - 1, MIN_SCORING_DISPERSION)
+        size = 1 / dispersion
+        concave = np.array([digamma(count + size) - digamma(size) for count in counts])
+
+        gap, scatter = np.empty(n_samples), 0.0
+        for sample in range(n_samples):
+            share, slope = weights[sample] / n[sample], (counts - mu[sample]) / (size + mu[sample])
+            influence = slope - concave + np.log1p(mu[sample] / size)
+            mean = (share * influence).sum()
+            scatter += n[sample] * (share * (influence - mean) ** 2).sum()
+            # The second term repays the degree of freedom that the sample's mean took.
+            gap[sample] = mean + (share * slope**2).sum() / (2 * (n[sample] - 1))
+        sensitivity = (mu / (size + mu)) ** 2 / 2
+        # Variances are the pooled one, shared out by sensitivity. A sample's own would rise and fall with its spread.
+        precision = n * sensitivity * (1 + dispersion) ** 2 * (n * sensitivity).sum() / max(scatter, 1e-12)
+        spread[gene] = np.where(mu > 0, gap / sensitivity / (1 + dispersion), 0.0)
+        variance[gene] = 1 / (precision + 1 / UNINFORMED)
+    return spread, variance
+
+
+def subject_tests(
+    sums: Sums,
+    spreads: tuple[Floats, Floats],
+    depth: Floats,
+    sample: Ints,
+    design: Design,
+    genes: Bools,
+    *,
+    correct_composition: bool,
+) -> SubjectTests:
+    """Test the chosen ``genes``. ``depth`` and ``sample`` have a value a cell."""
+    counts, exposure = sums.counts[genes], sum_by(sample, depth)
+    excess = excess_variance(
+        sums.squares[genes].sum(axis=1) - counts.sum(axis=1), counts, sum_by(sample, depth**2) / exposure**2
+    )
+    rates = Rates(counts, np.broadcast_to(exposure, counts.shape), excess, np.ones_like(counts))
+    replicated = replicated_groups(working_effects(rates, design.group, TYPICAL_VARIANCE)[1], design)
+    # Subjects differ more in genes whose cells differ more.
+    covariates = np.log([sums.counts.sum(axis=1)[genes], excess.mean(axis=1) * len(depth) / len(exposure) + 0.2]).T
+
+    def compare(effects: Floats, variance: Floats, rows: Bools | slice = slice(None)) -> Contrasts:
+        options = {"covariates": covariates[rows], "correct_composition": correct_composition}
+        return compare_subjects(effects[rows], variance[rows], design, replicated=replicated, **options)
+
+    level = expand(compare_rates(rates, design.group, compare), genes, design)
+    shaped = genes & ~np.isnan(spreads[0][:, 0])
+    spread = no_contrasts(len(genes), design)
+    if shaped.any():
+        spread = expand(compare(spreads[0][genes], spreads[1][genes], shaped[genes]), shaped, design)
+    pval = cauchy_combination(np.array([level.pval[:, 0], spread.pval[:, 0]]), CAUCHY_WEIGHTS)
+    return SubjectTests(level, spread, pval, bool(replicated.all()))

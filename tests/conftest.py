@@ -31,5 +31,10 @@ def fitted(shared_fit):
 
 
 @pytest.fixture
+def cells():
+    return ssd.datasets.cell_study(n_subjects=3, n_cells=60, n_genes=80, median_count=3, depth_ratio=1.5)
+
+
+@pytest.fixture
 def baseline(shared_fit):
     return ssd.get.de_results(shared_fit).set_index("gene")

@@ -1,10 +1,39 @@
+import os
+from pathlib import Path
+
 import anndata as ad
 import joblib
 import numpy as np
 import pandas as pd
+import pytest
 from scipy import sparse
 
 import scspatialde as ssd
+
+DATA = Path(os.environ.get("SCSPATIALDE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def outside_file(name):
+    if not (path := DATA / name).exists():
+        pytest.skip(f"{name} is not in the folder that SCSPATIALDE_DATA names")
+    return path
+
+
+def load(name):
+    return ad.read_h5ad(outside_file(f"{name}.h5ad"))
+
+
+def degman(adata, condition_key="condition", **options):
+    ssd.tl.degman(adata, condition_key, **{"reference": "control", "subject_key": None} | options)
+    return ssd.get.de_results(adata, options.get("key_added", "degman")).set_index("gene")
+
+
+def two_groups(control, treated):
+    """An object from two arrays of cells by genes."""
+    counts = np.vstack([np.reshape(group, (len(group), -1)) for group in (control, treated)])
+    adata = ad.AnnData(counts)
+    adata.obs["condition"] = ["control"] * len(control) + ["treated"] * len(treated)
+    return adata
 
 
 def run(adata, condition_key="condition", **options):
@@ -32,7 +61,7 @@ def fingerprint(adata):
 def with_genes(adata, **columns):
     counts = sparse.hstack([adata.X, np.column_stack(list(columns.values()))], format="csr", dtype=np.float32)
     var = pd.DataFrame(index=[*adata.var_names, *columns])
-    return ad.AnnData(counts, obs=adata.obs.copy(), var=var, obsm={"spatial": adata.obsm["spatial"]})
+    return ad.AnnData(counts, obs=adata.obs.copy(), var=var, obsm=dict(adata.obsm))
 
 
 def calls(table, truth):

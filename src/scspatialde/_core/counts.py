@@ -34,22 +34,26 @@ class Survey(NamedTuple):
 
 def survey(matrix: Matrix) -> Survey:
     """Look at every entry once."""
-    totals, smallest, largest, fraction = np.zeros(matrix.shape[0]), 0.0, 0.0, 0.0
+    totals, ones, smallest, largest, fraction = np.zeros(matrix.shape[0]), np.ones(matrix.shape[1]), 0.0, 0.0, 0.0
     for tile in tiles(matrix):
         smallest, largest = tile.value.min(initial=smallest), tile.value.max(initial=largest)
-        fraction = _add_to_totals(tile, totals) or fraction
+        if not fraction and (fractional := tile.value != np.floor(tile.value)).any():
+            fraction = float(tile.value[fractional.argmax()])
+        add_to_totals(tile, ones, totals)
     return Survey(totals, float(smallest), float(largest), fraction)
 
 
 @kernel
-def _add_to_totals(tile: Tile, totals: Floats) -> float:
-    fraction = 0.0
+def add_to_totals(tile: Tile, weight: Floats, totals: Floats) -> None:
+    """Add each entry, times its gene's weight, to its cell's total."""
+    cell, total = np.uint32(0), 0.0
     for entry in range(len(tile.value)):
-        value = tile.value[entry]
-        totals[tile.cell[entry]] += value
-        if value != np.floor(value):
-            fraction = value
-    return fraction
+        # Summing a run of one cell's entries in a register is three times as fast.
+        if tile.cell[entry] != cell:
+            totals[cell] += total
+            cell, total = tile.cell[entry], 0.0
+        total += weight[tile.gene[entry]] * tile.value[entry]
+    totals[cell] += total
 
 
 def sum_by(group: Ints, values: Floats) -> Floats:

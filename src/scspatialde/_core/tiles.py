@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,13 @@ from .compute import blocks, kernel
 from .types import Floats, Ints
 
 #: Sparse ones have sorted indices and no repeated entry.
-Matrix = np.ndarray | sparse.csr_array | sparse.csc_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array | sparse.csc_array
 #: Few enough to stay in the processor's cache.
 TILE_ENTRIES = 2**15
 
 
 class Tile(NamedTuple):
-    """Non-zero entries. Cells and genes are numbered among the chosen ones."""
+    """All entries that are not 0, and any stored zeros. Cells and genes are numbered among the chosen ones."""
 
     cell: NDArray[np.uint32]
     gene: NDArray[np.uint32]
@@ -37,13 +37,16 @@ def tiles(matrix: Matrix, cells: Ints | None = None, genes: slice | None = None)
 
     by_cell, chosen_genes = matrix.format == "csr", np.arange(genes.start, genes.stop)
     lines, across = (cells, chosen_genes) if by_cell else (chosen_genes, cells)
-    position = np.full(matrix.shape[by_cell], -1, dtype=np.int32)
-    position[across] = np.arange(len(across))
-    starts, stops = _spans(matrix.indptr, matrix.indices, lines, across[0], across[-1])
+    low, high = int(across[0]), int(across[-1])
+    position = np.full(high - low + 1, -1, dtype=np.int32)
+    position[across - low] = np.arange(len(across))
+    starts, stops = _spans(matrix.indptr, matrix.indices, lines, low, high)
     tile_of_line = np.cumsum(stops - starts) // TILE_ENTRIES
     edges = [0, *(np.flatnonzero(np.diff(tile_of_line)) + 1).tolist(), len(lines)]
     for first, last in pairwise(edges):
-        line, other, value = _sparse_entries(matrix.indices, matrix.data, starts, stops, first, last, position)
+        line, other, value = _sparse_entries(matrix.indices, matrix.data, starts, stops, first, last, low)
+        if len(across) < len(position):
+            line, other, value = _select(line, other, value, position)
         yield Tile(line, other, value) if by_cell else Tile(other, line, value)
 
 
@@ -83,16 +86,29 @@ def _bisect(indices: np.ndarray, start: int, stop: int, target: int) -> int:
 
 @kernel
 def _sparse_entries(
-    indices: np.ndarray, data: np.ndarray, starts: Ints, stops: Ints, first: int, last: int, position: np.ndarray
+    indices: np.ndarray, data: np.ndarray, starts: Ints, stops: Ints, first: int, last: int, low: int
 ) -> tuple[np.ndarray, np.ndarray, Floats]:
-    size = 0
-    for number in range(first, last):
-        size += stops[number] - starts[number]
+    size = (stops[first:last] - starts[first:last]).sum()
     line, other, value = np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size)
-    n = np.uint64(0)
+    done = np.uint64(0)
     for number in range(first, last):
-        for entry in range(np.uint64(starts[number]), np.uint64(stops[number])):
-            place = position[np.uint32(indices[entry])]
-            line[n], other[n], value[n] = number, place, data[entry]
-            n += np.uint64((place >= 0) & (data[entry] != 0))
+        # Unsigned positions need no check for wrapping, which lets the loop be vectorised.
+        start, length = np.uint64(starts[number]), np.uint64(stops[number] - starts[number])
+        for step in range(length):
+            line[done + step], other[done + step] = number, indices[start + step] - low
+            value[done + step] = data[start + step]
+        done += length
+    return line, other, value
+
+
+@kernel
+def _select(
+    line: np.ndarray, other: np.ndarray, value: Floats, position: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, Floats]:
+    """Renumber ``other`` by ``position``, and drop the entries whose position is -1."""
+    n = 0
+    for entry in range(len(value)):
+        place = position[other[entry]]
+        line[n], other[n], value[n] = line[entry], place, value[entry]
+        n += place >= 0
     return line[:n], other[:n], value[:n]

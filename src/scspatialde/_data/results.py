@@ -14,6 +14,9 @@ from anndata import AnnData
 
 from .._core.compute import blocks
 from .._core.counts import MIN_CELLS
+from .._core.degman.change import CHANGES
+from .._core.degman.laws import FAMILIES
+from .._core.degman.permutation import METHODS
 from .labels import find_label
 from .options import FORMAT_VERSION, check_key, logger, suggest
 
@@ -31,6 +34,14 @@ class Status(StrEnum):
 
 
 STATUS_DTYPE = pd.CategoricalDtype([status.value for status in Status])
+#: anndata drops unused categories when it subsets, so they are put back on reading.
+CATEGORIES = {
+    "status": STATUS_DTYPE,
+    "change": pd.CategoricalDtype(CHANGES),
+    "pval_method": pd.CategoricalDtype(METHODS),
+    "family_reference": pd.CategoricalDtype(FAMILIES),
+    "family_compared": pd.CategoricalDtype(FAMILIES),
+}
 #: h5ad cannot save a DataFrame of more than about 4,090 columns. Further ones go under further keys.
 MAX_COLUMNS = 4000
 
@@ -50,6 +61,8 @@ def fill_untested(tables: Sequence[pd.DataFrame | None]) -> list[pd.DataFrame]:
     made = [table for table in tables if table is not None]
     if not any(table["status"].isin([Status.OK, Status.UNREPLICATED, Status.FILTERED]).any() for table in made):
         raise ValueError(f"No chosen gene could be tested: a gene must be detected in at least {MIN_CELLS} cells.")
+    if len(made) == len(tables):
+        return made
     untested = made[0].iloc[:0].reindex(made[0].index)
     untested["status"] = pd.Categorical([Status.TOO_FEW_CELLS.value] * len(untested), dtype=STATUS_DTYPE)
     return [untested if table is None else table for table in tables]
@@ -83,7 +96,7 @@ def write_results(adata: AnnData, key: str, results: Collected, info: Mapping[st
     for stale in _table_keys(adata, key)[1:]:
         del adata.varm[stale]
     for number, part in enumerate(blocks(len(tables), MAX_COLUMNS // tables[0].shape[1])):
-        table = pd.concat(tables[part], axis=1)
+        table = pd.concat(tables[part], axis=1) if len(tables) > 1 else tables[0]
         table.index = adata.var_names.copy()
         adata.varm[_table_key(key, number)] = table
     for name, array in results.arrays.items():

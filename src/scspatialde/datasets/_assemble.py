@@ -12,7 +12,7 @@ from .._core.types import Floats
 
 
 class Section(NamedTuple):
-    """One simulated section, or cells without coordinates. ``labels`` become columns of ``obs``: one value for all its cells, or one a cell."""
+    """A section, or cells without coordinates. ``labels`` become columns of ``obs``: one value, or one a cell."""
 
     counts: sparse.csr_matrix
     xy: Floats | None

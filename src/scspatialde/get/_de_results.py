@@ -1,7 +1,7 @@
 import pandas as pd
 from anndata import AnnData
 
-from .._data.results import STATUS_DTYPE, read_info, read_tables
+from .._data.results import CATEGORIES, read_info, read_tables
 
 
 def de_results(adata: AnnData, key: str = "spatialdenet") -> pd.DataFrame:
@@ -12,7 +12,7 @@ def de_results(adata: AnnData, key: str = "spatialdenet") -> pd.DataFrame:
     adata
         The object that the tool ran on, or a subset of it.
     key
-        The tool's ``key_added``.
+        The tool's ``key_added``; ``"degman"`` for DEGman.
 
     Returns
     -------
@@ -35,5 +35,6 @@ def de_results(adata: AnnData, key: str = "spatialdenet") -> pd.DataFrame:
     for comparison, table in zip(comparisons.itertuples(), read_tables(adata, key), strict=True):
         labels = pd.DataFrame({"gene": adata.var_names, "split": comparison.split, "contrast": comparison.contrast})
         # By position: anndata subsets `varm` by position, and genes may have been renamed since.
-        parts.append(labels.join(pd.DataFrame(table).astype({"status": STATUS_DTYPE}).reset_index(drop=True)))
+        dtypes = {name: dtype for name, dtype in CATEGORIES.items() if name in table}
+        parts.append(labels.join(pd.DataFrame(table).astype(dtypes).reset_index(drop=True)))
     return pd.concat(parts, ignore_index=True)

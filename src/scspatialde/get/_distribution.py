@@ -44,7 +44,7 @@ def distribution(adata: AnnData, gene: str, *, key: str = "degman") -> pd.DataFr
         pair, row = pair.reshape(2, -1), table.iloc[position]
         levels = np.arange(np.flatnonzero(pair.any(axis=0))[-1] + 1)
         edges = np.arange(len(levels) + 1)
-        first_counts = np.array([first_count(edge) for edge in edges])
+        first_counts = np.array([first_count(edge) for edge in edges.tolist()])
         for side, cells in zip(("reference", "compared"), pair[:, levels], strict=True):
             law = (row[f"{name}_{side}"] for name in ("mu", "dispersion", "zero_weight"))
             columns = {

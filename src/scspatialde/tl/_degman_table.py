@@ -27,8 +27,8 @@ class Comparison(NamedTuple):
 
 def lay_out(analysis: Analysis, chosen: Bools, settings: Settings) -> Comparison:
     """Make the columns that depend on no other comparison."""
-    genes, subjects = analysis.genes, analysis.subjects
-    tested = ~np.isnan(genes.pval)
+    genes, subjects = analysis.shapes.genes, analysis.subjects
+    tested = ~np.isnan(analysis.pval)
     code = STATUS_DTYPE.categories.get_loc
     failure = Status.FILTERED if settings.published else Status.NOT_CONVERGED
     status = np.select(
@@ -37,17 +37,17 @@ def lay_out(analysis: Analysis, chosen: Bools, settings: Settings) -> Comparison
         code(Status.OK if subjects is None or subjects.replicated else Status.UNREPLICATED),
     )
 
-    def shown(values: Floats) -> Floats:
+    def shown(values: Floats | float) -> Floats:
         return np.where(chosen & analysis.expressed, values, np.nan)
 
     columns = {
         "log2fc": shown(analysis.effect) / LOG2,
-        "pval": genes.pval,
-        "padj": adjust(genes.pval),
+        "pval": analysis.pval,
+        "padj": adjust(analysis.pval),
         "status": pd.Categorical.from_codes(status, dtype=STATUS_DTYPE),
         "change": pd.Categorical.from_codes(np.where(tested, analysis.change, -1), CHANGES),
         "distance": genes.distance,
-        "distance_empirical": shown(analysis.histogram_distance),
+        "distance_empirical": shown(analysis.shapes.histogram_distance),
     }
     if not settings.by_subject:
         columns["pval_method"] = pd.Categorical.from_codes(genes.method, METHODS)
@@ -69,7 +69,7 @@ def lay_out(analysis: Analysis, chosen: Bools, settings: Settings) -> Comparison
     by_side = dict(zip(Law._fields, np.moveaxis(genes.laws, 2, 0), strict=True))
     for name, values in (by_side | {"mean": analysis.mean, "detection": analysis.detection}).items():
         columns |= {f"{name}_{side}": values[:, n] for n, side in enumerate(SIDES)}
-    return Comparison(pd.DataFrame(columns, copy=False), analysis.levels, analysis.kept)
+    return Comparison(pd.DataFrame(columns, copy=False), analysis.shapes.levels, analysis.kept)
 
 
 def collect(comparisons: pd.DataFrame, found: list[Comparison | None], settings: Settings, fdr: float) -> Collected:

@@ -10,7 +10,7 @@ from ..compute import blocks, map_genes
 from ..counts import MIN_CELLS, sum_by
 from ..subjects.rates import Rates, working_effects
 from ..subjects.regression import Design
-from ..types import Bools, Floats
+from ..types import Bools, Floats, Ints
 from .change import CHANGES, change_scores, name_changes
 from .depth import Depths, keep_probabilities, measure_depths
 from .genes import Genes, default_genes, histogram_distances, no_genes, published_genes
@@ -22,8 +22,6 @@ from .sums import Sums, sum_samples
 MIN_BLOCKS = 8
 #: Genes times samples times bins in a block: this many for each cell, within these bounds.
 BLOCK_BINS_PER_CELL, BLOCK_BINS = 50, (2**15, 2**23)
-#: A part of the subject-level test counts towards the kind of change below this p.
-PART_P = 0.05
 
 
 class Settings(NamedTuple):
@@ -41,84 +39,96 @@ class Settings(NamedTuple):
     n_jobs: int
 
 
+class Shapes(NamedTuple):
+    """What the histograms say. One row a gene."""
+
+    genes: Genes
+    #: By the two groups by levels, after thinning.
+    levels: np.ndarray
+    histogram_distance: Floats
+    #: By kinds of change.
+    scores: Floats
+    #: Spreads, and their variances: each genes by samples. Without subjects, there are no samples.
+    spreads: Floats
+
+
 class Analysis(NamedTuple):
     """One row a gene, unless said otherwise."""
 
     expressed: Bools
-    genes: Genes
+    shapes: Shapes
     subjects: SubjectTests | None
+    pval: Floats
     #: The natural log of the fold change.
     effect: Floats
     change: NDArray[np.int8]
-    histogram_distance: Floats
     #: By the two groups: raw counts per cell, and the share of cells with any.
     mean: Floats
     detection: Floats
-    #: By the two groups by levels, after thinning.
-    levels: np.ndarray
     #: For each of the two groups: the share of its depth that thinning left.
     kept: Floats
 
 
-def analyse(cells: Cells, depth: Floats, design: Design, chosen: Bools, settings: Settings, label: str) -> Analysis:
-    """Compare the design's two groups in the ``chosen`` genes. All genes inform the depths and the priors."""
-    sums, group, member = (
-        sum_samples(cells.matrix, cells.rows, cells.sample, cells.log_base),
-        design.group[cells.sample],
-        design.member,
-    )
-    depths = _depths(cells, depth, design, sums, settings)
-    depth, keep = depths.values, keep_probabilities(depths, group)
+def analyse(cells: Cells, given: Floats, design: Design, chosen: Bools, settings: Settings, label: str) -> Analysis:
+    """Compare the design's two groups in the ``chosen`` genes. All genes inform the depths and the priors.
+
+    ``given`` has each cell's total or size factor.
+    """
+    group, sums = design.group[cells.sample], sum_samples(cells.matrix, cells.rows, cells.sample, cells.log_base)
+    depths = _depths(cells, given, design, sums, settings)
+    keep = keep_probabilities(depths, group)
     expressed = sums.detected.sum(axis=1) >= (1 if settings.published else MIN_CELLS)
-    wanted, top = expressed & chosen, int(top_levels(sums.largest.max(), cells.log_base))
+    top = top_levels(sums.largest, cells.log_base)
+    shapes = _compare_histograms(cells, design.group, keep, top, expressed, expressed & chosen, settings, label)
 
-    n_genes, n_cells = len(chosen), np.bincount(group)
-    genes, distance = no_genes(n_genes), np.empty(n_genes)
-    levels = np.zeros((n_genes, 2, top + 1), dtype=np.min_scalar_type(n_cells.max()))
-    scores = np.empty((n_genes, len(CHANGES)))
-    spreads = np.empty((2, n_genes * settings.by_subject, len(member)))
-
-    def work(block: slice) -> None:
-        found = count_cells(
-            cells, block, design.group, keep, int(top_levels(sums.largest[block].max(), cells.log_base))
-        )
-        fine = np.stack([found.cells[:, design.group == side].sum(axis=1, dtype=np.int64) for side in (0, 1)], axis=1)
-        coarse, pooled_sums = by_level(fine), found.sums.sum(axis=1)
-        values, out = bin_values(fine.sum(axis=1), pooled_sums), Genes._make(column[block] for column in genes)
-        levels[block, :, : coarse.shape[2]], distance[block] = coarse, histogram_distances(coarse)
-        scores[block] = change_scores(fine, values, coarse, wanted[block])
-        seeds = cells.gene_seeds[block]
-        if settings.published:
-            far = wanted[block] & (distance[block] >= settings.min_distance)
-            published_genes(coarse, far, settings.n_permutations, seeds, out)
-            return
-        most = 0 if settings.by_subject else settings.n_permutations
-        default_genes(
-            coarse, by_level(pooled_sums), fine, bin_values(fine, found.sums), wanted[block], most, seeds, out
-        )
-        if settings.by_subject:
-            spreads[:, block] = sample_spreads(found.cells, values, design.group, expressed[block])
-
-    size = np.clip(BLOCK_BINS_PER_CELL * len(group), *BLOCK_BINS) // (len(member) * n_bins(top))
-    map_genes(work, blocks(n_genes, int(np.clip(size, 1, math.ceil(n_genes / MIN_BLOCKS)))), settings.n_jobs, label)
-
-    counts, exposure = sums.counts @ member, sum_by(group, depth)
-    subjects, level_counts, shape_counts = None, np.ones(n_genes, dtype=bool), np.ones(n_genes, dtype=bool)
+    counts, exposure, n_cells = sums.counts @ design.member, sum_by(group, depths.values), np.bincount(group)
     if settings.by_subject and expressed.any():
         correct = settings.match_depth and settings.correct_composition
-        subjects = subject_tests(
-            sums, (spreads[0], spreads[1]), depth, cells.sample, design, expressed, correct_composition=correct
-        )
-        level_p, spread_p = subjects.level.pval[:, 0], np.nan_to_num(subjects.spread.pval[:, 0], nan=1)
-        level_counts, shape_counts = level_p <= np.maximum(spread_p, PART_P), spread_p <= np.maximum(level_p, PART_P)
-        effect, genes = subjects.level.estimate[:, 0], genes._replace(pval=np.where(wanted, subjects.pval, np.nan))
+        subjects = subject_tests(sums, shapes.spreads, depths.values, cells.sample, design, expressed, correct)
+        pval, effect = np.where(chosen, subjects.pval, np.nan), subjects.level.estimate[:, 0]
+        change = name_changes(shapes.scores, *subjects.borne_out)
     else:
         rates = Rates(counts, np.broadcast_to(exposure, counts.shape), np.zeros_like(counts), np.ones_like(counts))
+        subjects, pval = None, shapes.genes.pval
         effect = np.diff(working_effects(rates, np.arange(2), 0.0)[0])[:, 0]
+        change = name_changes(shapes.scores, expressed, expressed)
+    mean, detection = counts / n_cells, sums.detected @ design.member / n_cells
+    kept = sum_by(group, keep * depths.values) / exposure
+    return Analysis(expressed, shapes, subjects, pval, effect, change, mean, detection, kept)
 
-    change = name_changes(scores, level_counts, shape_counts)
-    mean, detection, kept = counts / n_cells, sums.detected @ member / n_cells, sum_by(group, keep * depth) / exposure
-    return Analysis(expressed, genes, subjects, effect, change, distance, mean, detection, levels, kept)
+
+def _compare_histograms(
+    cells: Cells, group: Ints, keep: Floats, top: Ints, expressed: Bools, wanted: Bools, settings: Settings, label: str
+) -> Shapes:
+    """Count, fit and permute, a block of genes at a time. ``group`` has a value a sample, and ``top`` one a gene."""
+    n_genes, most = len(top), 0 if settings.by_subject else settings.n_permutations
+    shapes = Shapes(
+        genes=no_genes(n_genes),
+        levels=np.zeros((n_genes, 2, top.max() + 1), dtype=np.min_scalar_type(len(keep))),
+        histogram_distance=np.empty(n_genes),
+        scores=np.empty((n_genes, len(CHANGES))),
+        spreads=np.empty((2, n_genes, len(group) * settings.by_subject)),
+    )
+
+    def work(block: slice) -> None:
+        found = count_cells(cells, block, group, keep, int(top[block].max()))
+        fine = np.stack([found.cells[:, group == side].sum(axis=1, dtype=np.int64) for side in (0, 1)], axis=1)
+        levels, pooled_sums = by_level(fine), found.sums.sum(axis=1)
+        values, distance = bin_values(fine.sum(axis=1), pooled_sums), histogram_distances(levels)
+        shapes.levels[block, :, : levels.shape[2]], shapes.histogram_distance[block] = levels, distance
+        shapes.scores[block] = change_scores(fine, values, levels, wanted[block])
+        seeds, out = cells.gene_seeds[block], Genes._make(column[block] for column in shapes.genes)
+        if settings.published:
+            published_genes(levels, wanted[block] & (distance >= settings.min_distance), most, seeds, out)
+        else:
+            own_values = bin_values(fine, found.sums)
+            default_genes(levels, by_level(pooled_sums), fine, own_values, wanted[block], most, seeds, out)
+        if settings.by_subject:
+            shapes.spreads[:, block] = sample_spreads(found.cells, values, group, expressed[block])
+
+    size = np.clip(BLOCK_BINS_PER_CELL * len(keep), *BLOCK_BINS) // (len(group) * n_bins(int(top.max())))
+    map_genes(work, blocks(n_genes, int(np.clip(size, 1, math.ceil(n_genes / MIN_BLOCKS)))), settings.n_jobs, label)
+    return shapes
 
 
 def _depths(cells: Cells, given: Floats, design: Design, sums: Sums, settings: Settings) -> Depths:

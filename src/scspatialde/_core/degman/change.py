@@ -75,7 +75,7 @@ def _modes_differ(first: Ints, second: Ints) -> bool:
 
 @kernel
 def _dip(cells: Ints) -> int:
-    """Return the level at which the clearest dip between two modes starts, or 0. Levels are taken one or two at once."""
+    """Return the level at which the clearest dip between two modes starts, or 0. It may be two levels wide."""
     best, best_z = 0, DIP_Z
     for width in (1, 2):
         for start in range(1 + width, len(cells) - 2 * width + 1):

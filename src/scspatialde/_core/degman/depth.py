@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compute import kernel
-from ..counts import sum_by
-from ..tiles import Matrix, Tile, tiles
+from ..counts import add_to_totals, sum_by
+from ..tiles import Matrix, tiles
 from ..types import Floats, Ints
 from .unchanged import unchanged_ratio
 
@@ -38,19 +37,13 @@ def measure_depths(
         fano = np.maximum(scatter.sum(axis=1) / np.maximum(counts.sum(axis=1), 1), 1)
         values, weight = np.zeros(len(cells)), np.maximum(unchanged, MIN_WEIGHT) / fano
         for tile in tiles(matrix, cells):
-            _add_weighted(tile, weight, values)
+            add_to_totals(tile, weight, values)
         noise = weight**2 @ counts / (weight @ counts)
     else:
         values, noise = size_factors, np.zeros(2)
     first, second = sum_by(group, values)
     scale = np.array([1, 1 if np.isnan(ratio) else ratio * first / second])
     return Depths(values * scale[group], noise * scale)
-
-
-@kernel
-def _add_weighted(tile: Tile, weight: Floats, depth: Floats) -> None:
-    for entry in range(len(tile.value)):
-        depth[tile.cell[entry]] += weight[tile.gene[entry]] * tile.value[entry]
 
 
 def keep_probabilities(depths: Depths, group: Ints) -> Floats:

@@ -66,7 +66,7 @@ def default_genes(
         out.distance[gene] = math.sqrt(blended_statistic(pooled, first, second, p, q))
         for side in range(2):
             law = fit_law(values[gene, side], fine[gene, side], pooled.family, pooled.dispersion, PRECISE)
-            _record(out, gene, side, family_of(law), law)
+            _record(out, int(gene), side, family_of(law), law)
         if most:
             out.pval[gene], out.method[gene], out.n_permutations[gene] = permutation_test(
                 pooled, first, most, seeds[gene]
@@ -82,14 +82,14 @@ def published_genes(levels: Ints, chosen: Bools, n_permutations: int, seeds: np.
         out.distance[gene] = math.sqrt(fitted_statistic(values, first, second, PRECISE, p, q))
         for side in range(2):
             family, law = best_law(values, levels[gene, side, : len(first)].copy(), PRECISE, p)
-            _record(out, gene, side, family, law)
+            _record(out, int(gene), side, family, law)
         out.pval[gene] = published_test(first, second, ROUGH, n_permutations, seeds[gene])
         out.method[gene], out.n_permutations[gene] = SAMPLED, n_permutations
 
 
 @kernel
 def _in_canonical_order(pair: Ints) -> tuple[Ints, Ints]:
-    """Cut the histograms after the top level, and put the smaller first, so that swapping the groups changes nothing."""
+    """Cut the histograms after the top level, and put the smaller first, so that the reference does not matter."""
     n_levels, order = 1, pair[0].sum() - pair[1].sum()
     for level in range(pair.shape[1]):
         if pair[0, level] or pair[1, level]:

@@ -18,6 +18,8 @@ MAX_ENUMERATED = 1000
 ENOUGH_EXCEEDANCES = 20
 #: The number of largest shuffles to which the tail is fitted.
 TAIL_SIZE = 100
+#: A gene whose tail is below this after a quarter of the shuffles needs no more: they could not change its call.
+BEYOND_DOUBT = 1e-10
 #: Statistics that are this close, relatively, are tied.
 TIE = 1e-9
 
@@ -31,7 +33,7 @@ def permutation_test(pooled: Pooled, observed: Ints, most: int, seed: np.uint64)
     threshold, n_cells, n_drawn = statistic * (1 - TIE) - 1e-30, pooled.cells.sum(), observed.sum()
 
     # The fullest level takes the cells that are left, so only the others are counted through.
-    fullest, n_histograms = pooled.cells.argmax(), 1.0
+    fullest, n_histograms = int(pooled.cells.argmax()), 1.0
     for level in range(len(first)):
         first[level] = 0
         n_histograms *= 1 if level == fullest else min(pooled.cells[level], n_drawn) + 1
@@ -54,10 +56,10 @@ def permutation_test(pooled: Pooled, observed: Ints, most: int, seed: np.uint64)
         exceedances += shuffled[draw] >= threshold
         if exceedances == ENOUGH_EXCEEDANCES:
             return exceedances / (draw + 1), SAMPLED, draw + 1
-    if exceedances == 0:
-        tail = max(tail_probability(shuffled, statistic), _probability(pooled.cells, observed), SMALLEST_P)
-        if tail < 1 / (most + 1):
-            return tail, EXTRAPOLATED, most
+        if exceedances == 0 and (draw + 1 == most // 4 or draw + 1 == most):
+            tail = max(tail_probability(shuffled[: draw + 1], statistic), _probability(pooled.cells, observed))
+            if tail < (1 / (most + 1) if draw + 1 == most else BEYOND_DOUBT):
+                return max(tail, SMALLEST_P), EXTRAPOLATED, draw + 1
     return (exceedances + 1) / (most + 1), SAMPLED, most
 
 

@@ -16,11 +16,12 @@ from .statistic import squared_distance
 def best_law(levels: Floats, cells: Ints, tolerance: float, space: Floats) -> tuple[int, Law]:
     """Choose the family with the largest chi-square p-value, or the histogram if none has one above 0."""
     best, best_family, best_p = Law(np.nan, np.nan, np.nan), HISTOGRAM, 0.0
-    n_bins = np.count_nonzero(cells)
+    n_bins = int(np.count_nonzero(cells))
     for family in range(POISSON, min(ZINB, n_bins - 3) + 1):
         law = fit_law(levels, cells, family, 0.05, tolerance)
         # A law of a simpler family has been tried, with more degrees of freedom.
-        if family_of(law) == family and (p := goodness_of_fit(cells, law, n_bins - 2 - family, space)) > best_p:
+        p = goodness_of_fit(cells, law, n_bins - 2 - family, space) if family_of(law) == family else 0.0
+        if p > best_p:
             best, best_family, best_p = law, family, p
     return best_family, best
 

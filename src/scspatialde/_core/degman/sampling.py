@@ -17,6 +17,8 @@ LOG_FACTORIALS = gammaln(np.arange(1024) + 1.0)
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 #: Above this mean, a binomial is drawn from its normal limit.
 MAX_INVERTED_MEAN = 50
+#: So few cells are placed faster one by one.
+MAX_ONE_BY_ONE = 16
 
 
 @kernel
@@ -32,9 +34,9 @@ def uniform(state: np.uint64) -> tuple[float, np.uint64]:
 def thin(count: float, keep: float, state: np.uint64) -> float:
     """Keep each of ``count`` molecules with probability ``keep``."""
     u, state = uniform(state)
-    if count == 1:
-        return 1.0 if u < keep else 0.0
     rarer = min(keep, 1 - keep)
+    if u <= 1 - count * rarer:  # A bound on the first term below, which settles most small counts.
+        return count if rarer < keep else 0.0
     if count * rarer > MAX_INVERTED_MEAN:
         normal = math.sqrt(-2 * math.log(u)) * math.cos(2 * math.pi * uniform(state)[0])
         return min(max(np.rint(count * keep + normal * math.sqrt(count * keep * (1 - keep))), 0.0), count)
@@ -43,7 +45,7 @@ def thin(count: float, keep: float, state: np.uint64) -> float:
         u -= mass
         mass *= odds * (count - drawn) / (drawn + 1)
         drawn += 1
-    return drawn if rarer == keep else count - drawn
+    return count - drawn if rarer < keep else drawn
 
 
 @kernel
@@ -62,10 +64,16 @@ def log_choose(n: int, k: int) -> float:
 
 @kernel
 def hypergeometric(good: int, bad: int, drawn: int, state: np.uint64) -> tuple[int, np.uint64]:
-    """Count the good ones among those drawn, in constant time, by Stadlober's ratio of uniforms."""
+    """Count the good ones among those drawn, in bounded time, by Stadlober's ratio of uniforms."""
     lowest, highest, total = max(drawn - bad, 0), min(good, drawn), good + bad
     if lowest == highest:
         return lowest, state
+    if good <= MAX_ONE_BY_ONE:
+        found = 0
+        for placed in range(good):
+            u, state = uniform(state)
+            found += u * (total - placed) < drawn - found
+        return found, state
     centre = drawn * good / total + 0.5
     variance = (centre - 0.5) * bad / total * (total - drawn) / (total - 1)
     width = 2 * math.sqrt(2 / math.e * (variance + 0.5)) + 3 - 2 * math.sqrt(3 / math.e)

@@ -25,7 +25,7 @@ class Pooled(NamedTuple):
 @kernel
 def first_count(level: int) -> float:
     """Return the smallest count whose level, ``round(log2(count + 1))``, is this."""
-    return float(np.ceil(2.0 ** (level - 0.5) - 1))
+    return float(np.ceil(2.0 ** (level - 0.5))) - 1
 
 
 @kernel

@@ -22,6 +22,8 @@ from .sums import Sums
 
 #: Of the level and the spread.
 CAUCHY_WEIGHTS = np.array([0.75, 0.25])
+#: A part counts towards the kind of change below this p.
+PART_P = 0.05
 #: Spread is tested if each group is expected to have this many cells with a count above 1.
 MIN_EVENTS = 10
 #: The variance of a sample that says nothing about spread.
@@ -37,6 +39,12 @@ class SubjectTests(NamedTuple):
     spread: Contrasts
     pval: Floats
     replicated: bool
+
+    @property
+    def borne_out(self) -> tuple[Bools, Bools]:
+        """For each gene, whether the replicates show a change of level, and one of shape. At least one is true."""
+        level, spread = self.level.pval[:, 0], np.nan_to_num(self.spread.pval[:, 0], nan=1)
+        return level <= np.maximum(spread, PART_P), spread <= np.maximum(level, PART_P)
 
 
 @kernel
@@ -79,14 +87,7 @@ def sample_spreads(cells: np.ndarray, values: Floats, group: Ints, chosen: Bools
 
 
 def subject_tests(
-    sums: Sums,
-    spreads: tuple[Floats, Floats],
-    depth: Floats,
-    sample: Ints,
-    design: Design,
-    genes: Bools,
-    *,
-    correct_composition: bool,
+    sums: Sums, spreads: Floats, depth: Floats, sample: Ints, design: Design, genes: Bools, correct_composition: bool
 ) -> SubjectTests:
     """Test the chosen ``genes``. ``depth`` and ``sample`` have a value a cell."""
     counts, exposure = sums.counts[genes], sum_by(sample, depth)
@@ -98,14 +99,21 @@ def subject_tests(
     # Subjects differ more in genes whose cells differ more.
     covariates = np.log([sums.counts.sum(axis=1)[genes], excess.mean(axis=1) * len(depth) / len(exposure) + 0.2]).T
 
-    def compare(effects: Floats, variance: Floats, rows: Bools | slice = slice(None)) -> Contrasts:
-        options = {"covariates": covariates[rows], "correct_composition": correct_composition}
-        return compare_subjects(effects[rows], variance[rows], design, replicated=replicated, **options)
+    def compare(effects: Floats, variance: Floats, intervals: bool, rows: Bools | slice = slice(None)) -> Contrasts:
+        return compare_subjects(
+            effects[rows],
+            variance[rows],
+            design,
+            replicated=replicated,
+            covariates=covariates[rows],
+            correct_composition=correct_composition,
+            intervals=intervals,
+        )
 
     level = expand(compare_rates(rates, design.group, compare), genes, design)
     shaped = genes & ~np.isnan(spreads[0][:, 0])
     spread = no_contrasts(len(genes), design)
     if shaped.any():
-        spread = expand(compare(spreads[0][genes], spreads[1][genes], shaped[genes]), shaped, design)
+        spread = expand(compare(spreads[0][genes], spreads[1][genes], False, shaped[genes]), shaped, design)
     pval = cauchy_combination(np.array([level.pval[:, 0], spread.pval[:, 0]]), CAUCHY_WEIGHTS)
     return SubjectTests(level, spread, pval, bool(replicated.all()))

@@ -33,5 +33,5 @@ def _add_tile(tile: Tile, sample: Ints, sums: Floats, largest: Floats) -> None:
         row, gene, value = np.uint64(sample[tile.cell[entry]]), tile.gene[entry], tile.value[entry]
         sums[row, gene, 0] += value
         sums[row, gene, 1] += value * value
-        sums[row, gene, 2] += 1
+        sums[row, gene, 2] += value > 0
         largest[gene] = max(largest[gene], value)

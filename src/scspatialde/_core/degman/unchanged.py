@@ -5,10 +5,12 @@ every gene significant. So the log ratios are fitted as a mixture: a peak of unc
 changes on each side.
 """
 
+import math
+
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, log_ndtr, logsumexp
 
+from ..compute import kernel
 from ..counts import MIN_EXPECTED_FOR_RATIO, MIN_GENES_FOR_MEDIAN
 from ..types import Floats, Ints
 
@@ -18,6 +20,8 @@ MAX_GENES = 1000
 MIN_CHANGE_SCALE = 0.3
 #: Genes added to the unchanged, the rising and the falling, as a prior. It keeps the peak central on small panels.
 PRIOR_GENES = np.array([10, 0.5, 0.5])
+#: A floor, so that a few genes that are switched on or off do not set the scale of all changes.
+OUTLIER_DENSITY = 1e-4
 
 
 def unchanged_ratio(counts: Floats, scatter: Floats, n_cells: Ints) -> tuple[float, Floats]:
@@ -42,14 +46,15 @@ def unchanged_ratio(counts: Floats, scatter: Floats, n_cells: Ints) -> tuple[flo
     fitted = fitted[np.lexsort([np.abs(effect[fitted]), variance[fitted]])]
     sign = np.sign(effect[fitted].sum()) or 1.0
     parameters = _fit(sign * effect[fitted], variance[fitted])
-    joint = _log_joint(parameters, sign * effect, variance)[0]
-    return float(np.exp(sign * parameters[0])), expit(joint[0] - np.logaddexp(joint[1], joint[2]))
+    peak, total = _densities(parameters, sign * effect, variance)
+    return float(np.exp(sign * parameters[0])), peak / total
 
 
 def _fit(effect: Floats, variance: Floats) -> Floats:
     def loss(parameters: Floats) -> float:
-        joint, log_shares = _log_joint(parameters, effect, variance)
-        return float(-(np.logaddexp.reduce(joint).sum() + PRIOR_GENES @ log_shares) / len(effect))
+        odds = np.array([1, *parameters[3:]])
+        prior = PRIOR_GENES @ np.log(odds / odds.sum())
+        return float(-(np.log(_densities(parameters, effect, variance)[1]).sum() + prior) / len(effect))
 
     quartiles = np.quantile(effect, [0.25, 0.5, 0.75])
     width = np.diff(quartiles).min() / 2
@@ -63,13 +68,17 @@ def _fit(effect: Floats, variance: Floats) -> Floats:
     return min((minimize(loss, start, method="L-BFGS-B", bounds=bounds) for start in starts), key=lambda fit: fit.fun).x
 
 
-def _log_joint(parameters: Floats, effect: Floats, variance: Floats) -> tuple[Floats, Floats]:
-    """Return the log density of each of the three parts times its share, parts by genes, and the log shares."""
-    centre, width, scale, *odds = parameters
-    log_shares = np.log([1, *odds]) - logsumexp(np.log([1, *odds]))
-    residual, peak = effect - centre, variance + width**2
+@kernel
+def _densities(parameters: Floats, effect: Floats, variance: Floats) -> tuple[Floats, Floats]:
+    """Return the peak's part of each gene's density, and the whole, up to a constant."""
+    centre, width, scale, rising, falling = parameters
     changes = (max(MIN_CHANGE_SCALE, 3 * width) + scale) ** 2
-    unchanged, changed = (-(residual**2 / each + np.log(each)) / 2 for each in (peak, peak + changes))
-    skew = residual * np.sqrt(changes / (peak * (peak + changes)))
-    sides = [changed + np.log(2) + log_ndtr(sign * skew) for sign in (1, -1)]
-    return np.array([unchanged, *sides]) + log_shares[:, None], log_shares
+    peak, total = np.empty(len(effect)), np.empty(len(effect))
+    for gene in range(len(effect)):
+        residual, narrow = effect[gene] - centre, variance[gene] + width**2
+        wide = narrow + changes
+        side = math.erf(residual * math.sqrt(changes / (2 * narrow * wide)))
+        changed = (rising * (1 + side) + falling * (1 - side)) * math.exp(-(residual**2) / (2 * wide)) / math.sqrt(wide)
+        peak[gene] = math.exp(-(residual**2) / (2 * narrow)) / math.sqrt(narrow) / (1 + rising + falling)
+        total[gene] = peak[gene] + changed / (1 + rising + falling) + OUTLIER_DENSITY
+    return peak, total

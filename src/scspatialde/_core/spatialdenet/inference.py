@@ -67,7 +67,9 @@ def subject_tests(
     doubt = (leftover_sd * shift) ** 2 + np.outer(fits.field_sd**2, mismatch)
     part_doubt = doubt + PART_BIAS_SD**2 * (shift**2 + depth_shift**2)
 
-    def compare(effects: Floats, covariance: np.ndarray, chosen: Bools | slice, error: Floats | None) -> Contrasts:
+    def compare(
+        effects: Floats, covariance: np.ndarray, chosen: Bools | slice, error: Floats | None, intervals: bool = False
+    ) -> Contrasts:
         effects, covariance = effects[chosen], covariance[chosen]
         if error is not None and replicated.any():
             effects = effects - leftover_share(effects, covariance, adjustment[chosen], design) * adjustment[chosen]
@@ -79,6 +81,7 @@ def subject_tests(
             covariates=covariates[chosen],
             extra_variance=0.0 if error is None else error[chosen],
             correct_composition=correct_composition,
+            intervals=intervals,
         )
 
     def compare_part(part: int) -> Contrasts:
@@ -93,8 +96,10 @@ def subject_tests(
 
     rates, shared = adjusted_rates(fits, depths)
     everyone = slice(None)
-    overall = compare_rates(rates, design.group, lambda y, v: compare(y, add_diagonal(shared, v), everyone, doubt))
-    unadjusted = compare_rates(unadjusted_rates, design.group, lambda y, v: compare(y, v, everyone, None))
+    overall = compare_rates(
+        rates, design.group, lambda y, v, final: compare(y, add_diagonal(shared, v), everyone, doubt, final)
+    )
+    unadjusted = compare_rates(unadjusted_rates, design.group, lambda y, v, _: compare(y, v, everyone, None))
     effects = [
         expand(each, genes, design) for each in (overall, compare_part(ACTIVATION), compare_part(COUNT), unadjusted)
     ]

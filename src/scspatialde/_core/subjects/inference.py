@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from ..compute import blocks
 from ..pvalues import SMALLEST_P, normal_pvalues
 from ..types import Bools, Floats
 from .composition import best_measured, sample_offsets, sampling_noise, typical_effect
@@ -14,6 +15,7 @@ from .variance import learned_posterior, match_median, unreplicated_prior
 
 INTERVAL_TAILS = (0.025, 0.975)
 MAX_STRATA, MIN_STRATUM_GENES = 3, 25
+MAX_BLOCK_POINTS = 2**16
 
 
 class Contrasts(NamedTuple):
@@ -38,12 +40,14 @@ def compare_subjects(
     covariates: Floats,
     extra_variance: Floats | float = 0.0,
     correct_composition: bool = True,
+    intervals: bool = True,
 ) -> Contrasts:
     """Test the design's contrasts, averaging over each gene's posterior of the variance between subjects.
 
     ``covariance`` is genes by samples by samples or, for independent samples, genes by samples.
     ``replicated`` has one value a group. ``covariates`` (genes by columns) may predict that variance, the last most.
     ``extra_variance`` (genes by contrasts) is error that all subjects of an arm share, which replicates cannot reveal.
+    The ``intervals`` take much of the time; without them, ``low`` and ``high`` are NaN.
     """
     noise = sampling_noise(covariance)
     if correct_composition:
@@ -55,12 +59,12 @@ def compare_subjects(
     total_variance = np.outer(1 + ratios, np.exp(log_variances)).ravel()
     # From here on: genes by contrasts by grid points.
     estimates, variances = (x.reshape(len(effects), -1, x.shape[-1]).mT for x in (grid.estimate, grid.variance))
-    variances = variances + np.expand_dims(extra_variance, -1)
+    variances += np.expand_dims(extra_variance, -1)
 
     best = best_measured(noise)
     if replicated.any():
         posterior = learned_posterior(grid.log_likelihood, log_variances, covariates).reshape(len(effects), 1, -1)
-        posterior = np.repeat(posterior, len(design.contrasts), axis=1)
+        posterior = np.broadcast_to(posterior, variances.shape)
         # A lone subject may be further from its group's mean than replicates of the other groups suggest.
         unit = total_variance + np.median(posterior[:, 0] @ total_variance)
         for lone in np.flatnonzero(~replicated @ design.involved):
@@ -75,13 +79,17 @@ def compare_subjects(
 
     if correct_composition:
         centre, uncertainty = typical_effect(*_moments(estimates, variances, posterior))
-        estimates, variances = estimates - centre[:, None], variances + uncertainty[:, None]
+        estimates -= centre[:, None]
+        variances += uncertainty[:, None]
         effects = effects - design.matrix @ np.linalg.pinv(design.contrasts) @ centre
 
     estimate, variance = _moments(estimates, variances, posterior)
-    sds = np.sqrt(variances)
-    tail = np.minimum(*((posterior * ndtr(sign * estimates / sds)).sum(axis=2) for sign in (-1, 1)))
-    low, high = (_quantile(estimates, sds, posterior, level) for level in INTERVAL_TAILS)
+    tail, low, high = np.full((3, *estimate.shape), np.nan)
+    for genes in blocks(len(estimate), max(MAX_BLOCK_POINTS // estimates[0].size, 1)):
+        means, sds, weights = estimates[genes], np.sqrt(variances[genes]), posterior[genes]
+        tail[genes] = np.minimum(*((weights * ndtr(sign * means / sds)).sum(axis=2) for sign in (-1, 1)))
+        if intervals:
+            low[genes], high[genes] = (_quantile(means, sds, weights, level) for level in INTERVAL_TAILS)
     subject_sd = posterior @ np.sqrt(total_variance)
     return Contrasts(estimate, np.sqrt(variance), low, high, np.clip(2 * tail, SMALLEST_P, 1), subject_sd, effects)
 
@@ -130,8 +138,9 @@ def _inflation(estimates: Floats, variances: Floats, posterior: Floats, unit: Fl
 
 def _moments(means: Floats, variances: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """Mean and variance of a mixture over the last axis."""
-    mean = (weights * means).sum(axis=-1)
-    return mean, (weights * (variances + (means - mean[..., None]) ** 2)).sum(axis=-1)
+    mean = np.vecdot(weights, means)
+    spread = np.einsum("...k,...k,...k", weights, means, means) - mean**2
+    return mean, np.vecdot(weights, variances) + np.maximum(spread, 0)
 
 
 def _quantile(means: Floats, sds: Floats, weights: Floats, level: float) -> Floats:

@@ -33,11 +33,11 @@ def excess_variance(pairs: Floats, counts: Floats, unevenness: Floats) -> Floats
     return (np.maximum(pairs - poisson, 0) / (poisson + 1))[:, None] * unevenness
 
 
-def compare_rates(rates: Rates, group: Ints, compare: Callable[[Floats, Floats], Contrasts]) -> Contrasts:
-    """Test log rates by ``compare``, which takes effects and their sampling variances."""
-    first = compare(*working_effects(rates, group, TYPICAL_VARIANCE))
+def compare_rates(rates: Rates, group: Ints, compare: Callable[[Floats, Floats, bool], Contrasts]) -> Contrasts:
+    """Test log rates by ``compare``, which takes effects, their sampling variances and whether they are final."""
+    first = compare(*working_effects(rates, group, TYPICAL_VARIANCE), False)
     # The second round linearises with each gene's own variance.
-    return compare(*working_effects(rates, group, first.subject_sd.mean(axis=1, keepdims=True) ** 2))
+    return compare(*working_effects(rates, group, first.subject_sd.mean(axis=1, keepdims=True) ** 2), True)
 
 
 def working_effects(rates: Rates, group: Ints, subject_variance: Floats | float) -> tuple[Floats, Floats]:

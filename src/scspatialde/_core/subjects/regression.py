@@ -79,9 +79,8 @@ def fit_grid(
     fit = GridFit(np.empty(shape), np.empty((*shape, n_contrasts)), np.empty((*shape, n_contrasts)))
     if covariance.ndim == 2:
         subject = np.unique(design.subject, return_inverse=True)[1]
-        model = np.ascontiguousarray(design.matrix), np.ascontiguousarray(design.contrasts), subject, relative
-        inputs = (np.ascontiguousarray(values, dtype=np.float64) for values in (effects, covariance))
-        fit_independent(*inputs, *model, ratios, np.exp(log_variances), *fit)
+        y, noise, matrix, contrasts = (np.array(x, np.float64, order="C") for x in (effects, covariance, *design[:2]))
+        fit_independent(y, noise, matrix, contrasts, subject, relative, ratios, np.exp(log_variances), *fit)
         return fit
 
     s2 = np.exp(log_variances)[:, None]

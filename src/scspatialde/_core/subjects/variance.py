@@ -28,10 +28,11 @@ UNREPLICATED_FLOOR = 2 * float(np.log(0.05))
 def learned_posterior(log_likelihood: Floats, log_variances: Floats, covariates: Floats) -> Floats:
     """Posterior over the grid, genes by ratios by variances, under the prior of the highest marginal likelihood.
 
-    The prior's location is linear in ``covariates``, genes by columns.
+    The prior's location is linear in ``covariates``, genes by columns. ``log_likelihood`` is overwritten.
     """
     n_genes, n_ratios, _ = log_likelihood.shape
-    likelihood = np.exp(log_likelihood - log_likelihood.max(axis=(1, 2), keepdims=True))
+    log_likelihood -= log_likelihood.max(axis=(1, 2), keepdims=True)
+    likelihood = np.exp(log_likelihood, out=log_likelihood)
     standardised = (covariates - covariates.mean(axis=0)) / (covariates.std(axis=0) + 1e-6)
     # A few extreme genes must not get extreme priors by extrapolation.
     basis = np.column_stack([np.ones(n_genes), np.clip(standardised, -3, 3)])
@@ -43,27 +44,30 @@ def learned_posterior(log_likelihood: Floats, log_variances: Floats, covariates:
     ]
     centre, width = np.array(hyperpriors).T
 
-    def joint(parameters: Floats, widening: float = 1.0) -> tuple[Floats, Floats, Floats]:
+    def prior_of(parameters: Floats, widening: float = 1.0) -> tuple[Floats, Floats, Floats]:
         location, scale = basis @ parameters[1:-n_ratios], np.exp(parameters[0]) * widening
         z = (log_variances - location[:, None]) / scale
-        prior = _hyperbolic(z)
-        return likelihood * prior[:, None] * softmax(parameters[-n_ratios:])[:, None] + 1e-300, prior, z
+        return _hyperbolic(z), softmax(parameters[-n_ratios:]), z
 
     def loss(parameters: Floats) -> tuple[float, Floats]:
-        weight, prior, z = joint(parameters)
-        marginal = weight.sum(axis=(1, 2))
-        posterior = weight / marginal[:, None, None]
-        pull = (posterior.sum(axis=1) - prior) * 3 * z / np.sqrt(1 + 3 * z**2)
+        prior, shares, z = prior_of(parameters)
+        weight = shares @ likelihood * prior + 1e-300
+        marginal = weight.sum(axis=1)
+        pull = (weight / marginal[:, None] - prior) * 3 * z / np.sqrt(1 + 3 * z**2)
         by_location = basis.T @ pull.sum(axis=1) / np.exp(parameters[0])
-        by_ratio = posterior.sum(axis=(0, 2)) - n_genes * softmax(parameters[-n_ratios:])
+        by_ratio = shares * (1 / marginal @ (likelihood @ prior[:, :, None])[:, :, 0] - n_genes)
         gradient = np.concatenate([[(pull * z).sum()], by_location, by_ratio])
         excess = (parameters - centre) / width
         return (excess @ excess / 2 - np.log(marginal).sum()) / n_genes, (excess / width - gradient) / n_genes
 
     bounds = [(np.log(0.3), np.log(5))] + [(None, None)] * (len(centre) - 1)
     best = minimize(loss, centre, jac=True, method="L-BFGS-B", bounds=bounds).x
-    weight = joint(best, np.sqrt(1 + HYPERPARAMETER_COST / n_genes))[0]
-    return weight / weight.sum(axis=(1, 2), keepdims=True)
+    prior, shares, _ = prior_of(best, np.sqrt(1 + HYPERPARAMETER_COST / n_genes))
+    # In place, as these are the largest arrays of a run.
+    likelihood *= prior[:, None]
+    likelihood *= shares[:, None]
+    likelihood += 1e-300
+    return np.divide(likelihood, likelihood.sum(axis=(1, 2), keepdims=True), out=likelihood)
 
 
 def unreplicated_prior(pvalues: Floats, log_variances: Floats) -> Floats:

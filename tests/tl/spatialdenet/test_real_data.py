@@ -1,19 +1,7 @@
 """Public data sets, which are not part of the project. These tests are skipped where the files are absent."""
 
-import os
-from pathlib import Path
-
-import anndata as ad
 import pytest
-from helpers import run
-
-FOLDER = Path(os.environ.get("SCSPATIALDE_DATA", Path(__file__).parents[3] / "shared" / "data"))
-
-
-def load(name):
-    if not (path := FOLDER / f"{name}.h5ad").exists():
-        pytest.skip(f"{path.name} is not in the folder that SCSPATIALDE_DATA names")
-    return ad.read_h5ad(path)
+from helpers import load, run
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,9 @@ import scspatialde as ssd
 
 
 def test_bars_are_the_histograms_and_lines_the_laws():
-    adata = ssd.datasets.cell_study(n_subjects=1, n_cells=5000, n_genes=8, de_fraction=1, changes="detection")
+    adata = ssd.datasets.cell_study(
+        n_subjects=1, n_cells=5000, n_genes=8, de_fraction=1, changes="detection", subject_sd=0
+    )
     degman(adata, match_depth=False)
     ax = ssd.pl.distribution(adata, gene := adata.var_names[adata.X.sum(axis=0).argmax()], show=False)
     levels = np.rint(np.log2(adata[:, gene].X.toarray().reshape(2, -1) + 1)).astype(int)

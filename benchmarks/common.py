@@ -1,10 +1,16 @@
 """Running the methods, scoring them against the truth, and printing Markdown tables."""
 
+import io
 import logging
+import time
+import tracemalloc
+from collections.abc import Callable
 
 import edgepython
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import scanpy
 from anndata import AnnData
 from scipy import stats
 
@@ -30,10 +36,35 @@ def pseudobulk(adata: AnnData, *, paired: bool = False) -> pd.Series:
     design = np.column_stack([baseline, condition == "treated"]).astype(float)
     if len(design) == design.shape[1]:
         return pd.Series(np.nan, adata.var_names)
-    counts = edgepython.calc_norm_factors(edgepython.make_dgelist(counts=sums))
+    return pd.Series(edger(sums, design), adata.var_names)
+
+
+def edger(counts: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """Test the design's last column, in counts of genes by samples or cells."""
+    counts = edgepython.calc_norm_factors(edgepython.make_dgelist(counts=counts))
     fit = edgepython.glm_ql_fit(edgepython.estimate_disp(counts, design=design), design=design, robust=True)
     test = edgepython.glm_ql_ftest(fit, coef=design.shape[1] - 1)
-    return pd.Series(test["table"]["PValue"].to_numpy(), adata.var_names)
+    return test["table"]["PValue"].to_numpy()
+
+
+def degman(adata: AnnData, **options: object) -> pd.DataFrame:
+    """Run DEGman on a simulated study, by default with cells as the replicates."""
+    ssd.tl.degman(adata, "condition", **{"reference": "control", "subject_key": None} | options)
+    return ssd.get.de_results(adata, "degman").set_index("gene")
+
+
+def log_normalised(adata: AnnData) -> AnnData:
+    """Return the input that scanpy's tests expect."""
+    logs = AnnData(adata.X.astype(np.float32), obs=adata.obs, var=adata.var)
+    scanpy.pp.normalize_total(logs)
+    scanpy.pp.log1p(logs)
+    return logs
+
+
+def wilcoxon(logs: AnnData) -> pd.Series:
+    """Return the p-values of scanpy's Wilcoxon test."""
+    scanpy.tl.rank_genes_groups(logs, "condition", reference="control", method="wilcoxon")
+    return scanpy.get.rank_genes_groups_df(logs, "treated").set_index("names")["pvals"].reindex(logs.var_names)
 
 
 def score(pval: pd.Series, truth: pd.DataFrame, prefix: str = "") -> dict[str, float]:
@@ -53,6 +84,31 @@ def score(pval: pd.Series, truth: pd.DataFrame, prefix: str = "") -> dict[str, f
 def coverage(table: pd.DataFrame, truth: pd.DataFrame) -> float:
     """Share of the tested genes whose 95% interval holds the true effect."""
     return truth["log2fc"].between(table["log2fc_low"], table["log2fc_high"])[table["pval"].notna()].mean()
+
+
+def seconds(job: Callable[[], object]) -> tuple[float, float]:
+    """Return wall and CPU time, of the faster of two runs, so that compiling and importing do not count."""
+    runs = []
+    for _ in range(2):
+        wall, cpu = time.perf_counter(), time.process_time()
+        job()
+        runs.append((time.perf_counter() - wall, time.process_time() - cpu))
+    return min(runs)
+
+
+def peak_bytes(job: Callable[[], object]) -> int:
+    """Return the most memory that the job adds, as tracemalloc sees it."""
+    tracemalloc.start()
+    job()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def save(ax: plt.Axes) -> None:
+    """Render a plot."""
+    ax.get_figure(root=True).savefig(io.BytesIO())
+    plt.close("all")
 
 
 def print_table(rows: dict[str, list[dict[str, float]]], heading: str) -> None:

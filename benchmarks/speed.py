@@ -1,15 +1,9 @@
-"""Time and memory of each public function, and CPU time a gene beside NEBULA, the fastest mixed model."""
-
-import io
-import time
-import tracemalloc
-from collections.abc import Callable
+"""Time and memory of SpatialDENet's functions, and CPU time a gene beside NEBULA, the fastest mixed model."""
 
 import edgepython
-import matplotlib.pyplot as plt
 import numpy as np
 from anndata import AnnData
-from common import ours, print_table
+from common import ours, peak_bytes, print_table, save, seconds
 
 import scspatialde as ssd
 
@@ -21,16 +15,6 @@ STUDIES = {
     "40,000 cells, 500 genes, 40 subjects": {"n_cells": 1000, "n_subjects": 20},
 }
 N_PEER_GENES = 20
-
-
-def seconds(job: Callable[[], object]) -> tuple[float, float]:
-    """Return wall and CPU time, of the faster of two runs, so that compiling and importing do not count."""
-    runs = []
-    for _ in range(2):
-        wall, cpu = time.perf_counter(), time.process_time()
-        job()
-        runs.append((time.perf_counter() - wall, time.process_time() - cpu))
-    return min(runs)
 
 
 def nebula(adata: AnnData) -> None:
@@ -50,16 +34,9 @@ def measure(adata: AnnData) -> tuple[dict[str, float], dict[str, float]]:
     def fit(**options: object) -> None:
         ours(AnnData(adata.X, obs=adata.obs.copy(), var=adata.var, obsm=dict(adata.obsm)), **options)
 
-    def save(ax: plt.Axes) -> None:
-        ax.get_figure(root=True).savefig(io.BytesIO())
-        plt.close("all")
-
     wall, cpu = seconds(fit)
     ms, peer_ms = 1e3 * cpu / adata.n_vars, 1e3 * seconds(lambda: nebula(adata))[1] / N_PEER_GENES
-    tracemalloc.start()
-    fit()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(fit)
     main_job = {"wall s": wall, "peak GB": peak / 1e9, "CPU ms a gene": ms, "NEBULA's": peer_ms, "ratio": peer_ms / ms}
 
     ours(adata)

@@ -30,22 +30,25 @@ class Counts(NamedTuple):
 
 def read_counts(adata: AnnData, layer: str | None, *, by_rows: bool = False, allow_logs: bool = False) -> Counts:
     """Return ``X`` or a layer, or refuse what is not counts. ``by_rows`` makes it CSR, at the cost of a copy."""
-    layers = [name for name in adata.layers if name is not None]
-    if layer is not None and layer not in layers:
-        raise KeyError(f"No layer {layer!r} in `adata.layers`. {suggest(layer, layers)}")
-    source = adata.X if layer is None else adata.layers[layer]
-    name = "`adata.X`" if layer is None else f"Layer {layer!r}"
-    if source is None:
-        raise ValueError(f"{name} is empty. {_where_counts_are(adata, layers)}")
-    if not in_memory(source):
-        raise TypeError(f"{name} is not in memory ({type(source).__name__}). Load it with `adata.to_memory()`.")
-
+    source, name, layers = _find_matrix(adata, layer)
     matrix = _canonical(_by_rows(source) if by_rows else source)
     found = survey(matrix)
     if fault := _describe_fault(found, allow_logs):
         need = "raw counts or their logs" if allow_logs else "raw counts"
         raise ValueError(f"{name} {fault}, and the model needs {need}. {_where_counts_are(adata, layers)}")
     return Counts(matrix, found.totals, None if found.are_counts else _log_base(adata, found))
+
+
+def read_values(adata: AnnData, layer: str | None) -> tuple[Matrix, Survey]:
+    """Return ``X`` or a layer, dense or CSR, with any finite values; and what it holds."""
+    source, name, _ = _find_matrix(adata, layer)
+    matrix = _canonical(_by_rows(source) if sparse.issparse(source) else source)
+    found = survey(matrix)
+    if not np.isfinite([found.smallest, found.largest]).all():
+        raise ValueError(f"{name} holds NaN or infinite values. Remove those cells or genes, or fill the values in.")
+    if found.smallest == found.largest == 0:
+        raise ValueError(f"{name} holds only zeros. Pass the `layer` with the measurements.")
+    return matrix, found
 
 
 def read_size_factors(adata: AnnData, key: str, needed: Bools) -> Floats:
@@ -72,6 +75,20 @@ def check_gene_names(adata: AnnData) -> None:
 def in_memory(source: object) -> bool:
     """Tell a numpy or scipy matrix from one on disk or in dask."""
     return isinstance(source, np.ndarray) or sparse.issparse(source)
+
+
+def _find_matrix(adata: AnnData, layer: str | None) -> tuple[np.ndarray | sparse.sparray, str, list[str]]:
+    """Return ``X`` or a layer, its name for messages, and the names of all layers."""
+    layers = [name for name in adata.layers if name is not None]
+    if layer is not None and layer not in layers:
+        raise KeyError(f"No layer {layer!r} in `adata.layers`. {suggest(layer, layers)}")
+    source = adata.X if layer is None else adata.layers[layer]
+    name = "`adata.X`" if layer is None else f"Layer {layer!r}"
+    if source is None:
+        raise ValueError(f"{name} is empty. {_where_counts_are(adata, layers)}")
+    if not in_memory(source):
+        raise TypeError(f"{name} is not in memory ({type(source).__name__}). Load it with `adata.to_memory()`.")
+    return source, name, layers
 
 
 def _by_rows(source: np.ndarray | sparse.sparray) -> sparse.csr_array:

@@ -1,5 +1,6 @@
 """Coordinates and spatial graphs, from the object or from squidpy."""
 
+import threading
 import warnings
 
 import numpy as np
@@ -11,6 +12,8 @@ from .options import suggest
 
 SQUIDPY_GRAPH = "spatial_connectivities"
 N_SPATIAL_NEIGHBORS = 6
+#: Here and in scikit-learn, the search swaps the warning filters, which all threads share.
+_SEARCH_LOCK = threading.Lock()
 
 
 def read_coordinates(adata: AnnData, spatial_key: str, needed: Bools) -> Floats:
@@ -64,9 +67,19 @@ def nearest_edges(xy: Floats) -> Ints:
     """Return the edges of squidpy's nearest-neighbour graph."""
     if len(xy) < 2:
         return np.empty((2, 0), dtype=np.int64)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # squidpy is slow to import, and warns of its own dependencies.
-        from squidpy.gr.neighbors import KNNBuilder
+    return _knn_edges(xy, min(N_SPATIAL_NEIGHBORS, len(xy) - 1))
 
-    graph, _ = KNNBuilder(n_neighs=min(N_SPATIAL_NEIGHBORS, len(xy) - 1)).build(xy - xy.mean(axis=0))
+
+def nearest_neighbors(xy: Floats, n_neighbors: int) -> Ints:
+    """Return each cell's neighbours in squidpy's nearest-neighbour graph, a row each."""
+    return _knn_edges(xy, n_neighbors)[1].reshape(len(xy), n_neighbors)
+
+
+def _knn_edges(xy: Floats, n_neighbors: int) -> Ints:
+    with _SEARCH_LOCK:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # squidpy is slow to import, and warns of its own dependencies.
+            from squidpy.gr.neighbors import KNNBuilder
+
+        graph, _ = KNNBuilder(n_neighs=n_neighbors).build(xy - xy.mean(axis=0))
     return np.array(graph.nonzero(), dtype=np.int64)

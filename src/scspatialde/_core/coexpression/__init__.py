@@ -1,0 +1,1 @@
+"""Co-expression networks: Smoothie, WGCNA, hdWGCNA and SpaceX."""

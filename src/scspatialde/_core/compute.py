@@ -1,13 +1,15 @@
 """How kernels are compiled and spread over threads."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar, cast
 
 import numba
 from tqdm import tqdm
 
 Function = TypeVar("Function", bound=Callable[..., object])
+Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
@@ -22,21 +24,50 @@ def blocks(n_items: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n_items)) for start in range(0, n_items, size)]
 
 
-def progress(total: int, label: str, unit: str) -> tqdm:
+def progress(total: int, label: str, unit: str, steps: Iterator[object] | None = None) -> tqdm:
     """Return a bar that shows only once the work has taken a while."""
-    return tqdm(total=total, desc=label, unit=unit, delay=3, leave=False, disable=total < 2)
+    return tqdm(steps, total=total, desc=label, unit=unit, delay=3, leave=False, disable=total < 2)
+
+
+@contextmanager
+def ticking(total: int, label: str, unit: str) -> Iterator[Callable[[], None]]:
+    """Give long tasks a function to call at each step. It moves a bar, and ends the task after an interrupt."""
+    running = True
+
+    def tick() -> None:
+        if not running:
+            raise CancelledError
+        bar.update()
+
+    try:
+        with progress(total, label, unit) as bar:
+            yield tick
+    finally:
+        running = False
+
+
+def map_tasks(
+    work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int, label: str, unit: str
+) -> list[Result]:
+    """Run ``work`` on each task, with a progress bar."""
+    return list(progress(len(tasks), label, unit, in_threads(work, tasks, n_jobs)))
 
 
 def map_genes(work: Callable[[slice], Result], parts: Sequence[slice], n_jobs: int, label: str) -> list[Result]:
     """Run ``work`` on each block of genes, with a progress bar."""
-    pool = ThreadPoolExecutor(n_jobs)
     results = []
-    try:
-        with progress(parts[-1].stop, label, "gene") as bar:
-            for part, result in zip(parts, pool.map(work, parts), strict=True):
-                results.append(result)
-                bar.update(part.stop - part.start)
-    finally:
-        # An interrupt should not wait for the blocks that have not started.
-        pool.shutdown(cancel_futures=True)
+    with progress(parts[-1].stop, label, "gene") as bar:
+        for part, result in zip(parts, in_threads(work, parts, n_jobs), strict=True):
+            results.append(result)
+            bar.update(part.stop - part.start)
     return results
+
+
+def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int) -> Iterator[Result]:
+    """Yield the results in order."""
+    pool = ThreadPoolExecutor(n_jobs)
+    try:
+        yield from pool.map(work, tasks)
+    finally:
+        # An interrupt should not wait for the tasks.
+        pool.shutdown(wait=False, cancel_futures=True)

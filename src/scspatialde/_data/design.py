@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.subjects.regression import Design
-from .._core.types import Bools, Ints
+from .._core.types import Bools, Floats, Ints
 from .labels import Labels, find_label, read_labels
 from .options import suggest
 
@@ -116,6 +116,12 @@ def pairs(study: Study) -> Iterator[Study]:
         pair = np.select([codes == code, is_reference], [1, 0], -1)
         # Labels must tell the two apart, also when a condition is itself called "rest".
         yield study._replace(condition=Labels(pair, [reference if reference != other else "the others", other]))
+
+
+def in_samples_with_counts(study: Study, depth: Floats) -> Bools:
+    """Tell the labelled cells whose sample has any depth in their split."""
+    ids = np.where(study.labelled, _sample_ids(study) * len(study.split.names) + study.split.codes, -1)
+    return study.labelled & np.isin(ids, pd.unique(ids[depth > 0]))
 
 
 def make_splits(study: Study, usable: Bools) -> list[Split]:

@@ -13,7 +13,15 @@ from .._core.degman.analysis import Settings, analyse
 from .._core.degman.histograms import Cells
 from .._core.degman.permutation import TAIL_SIZE
 from .._data.counts import check_gene_names, read_counts, read_size_factors
-from .._data.design import check_testable, count_left_out, list_comparisons, make_splits, pairs, read_study
+from .._data.design import (
+    check_testable,
+    count_left_out,
+    in_samples_with_counts,
+    list_comparisons,
+    make_splits,
+    pairs,
+    read_study,
+)
 from .._data.labels import read_column, read_mask
 from .._data.options import Variant, check_adata, check_count, check_variant, logger, resolve_n_jobs
 from .._data.results import check_result_key, write_results
@@ -111,9 +119,10 @@ def degman(
     check_variant(variant)
     check_gene_names(adata)
     check_result_key(adata, key_added)
-    if subject_key is not None:
-        read_column(adata, subject_key, "subject_key")
     published = variant == "published"
+    if published and subject_key is not None:
+        read_column(adata, subject_key, "subject_key")
+        logger.warning("The published variant ignores `subject_key`: its replicates are the cells.")
     settings = Settings(
         published=published,
         by_subject=subject_key is not None and not published,
@@ -132,7 +141,8 @@ def degman(
     study = read_study(adata, condition_key, reference, replicates, split_by, chosen_cells, allow_rest=True)
     counts = read_counts(adata, layer, allow_logs=published and not settings.match_depth)
     depth = counts.totals if size_factor_key is None else read_size_factors(adata, size_factor_key, study.labelled)
-    usable = study.labelled & ((depth > 0) | (not settings.match_depth))
+    # Empty cells stay: a shallow group has more of them, and thinning gives the other as many.
+    usable = in_samples_with_counts(study, depth) if settings.match_depth else study.labelled
     contrasts = [(pair, make_splits(pair, usable)) for pair in pairs(study)]
     splits = [split for _, each in contrasts for split in each]
     check_testable(study, splits)

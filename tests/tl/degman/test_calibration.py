@@ -130,3 +130,32 @@ def test_halves_of_pooled_and_split_aliquots():
     aliquots = (adata.obs["kind"] == "pool_and_split") & (adata.obs["condition"] == "2i")
     adata.obs["half"] = np.random.default_rng(0).integers(2, size=adata.n_obs)
     assert not degman(adata, "half", reference=0, mask_obs=aliquots)["hit"].any()
+
+
+def thinned(adata, keep):
+    counts = adata.X.tocoo()
+    counts.data = np.random.default_rng(0).binomial(counts.data.astype(int), keep[counts.row])
+    adata.X = counts.tocsr()
+    return adata
+
+
+def test_one_shallow_sample_lends_no_spread_to_the_other_condition():
+    adata = ssd.datasets.cell_study(n_cells=600, n_genes=600, de_fraction=0, subject_sd=0.05, median_count=2)
+    assert_null(degman(thinned(adata, np.where(adata.obs["subject"] == "treated1", 0.1, 1)), subject_key="subject"))
+
+
+def test_a_shallow_group_with_many_empty_cells():
+    options = {"n_subjects": 1, "n_cells": 20_000, "n_genes": 150, "median_count": 0.01, "subject_sd": 0}
+    adata = ssd.datasets.cell_study(de_fraction=0, depth_ratio=0.2, **options)
+    assert (adata.X.sum(axis=1) == 0).mean() > 0.2
+    assert not degman(adata)["hit"].any()
+
+
+@pytest.mark.parametrize("n_cells", [1, 4])
+def test_a_few_huge_counts_are_no_evidence_across_subjects(n_cells):
+    adata = ssd.datasets.cell_study(n_genes=300, de_fraction=0)
+    adata.X = adata.X.toarray()
+    adata.X[np.arange(30) + 200 * np.arange(n_cells)[:, None], np.arange(30)] = 1e5
+    table = degman(adata, subject_key="subject")[:30]
+    assert table["log2fc_pval"].min() > 0.005
+    assert (table["log2fc_high"] > 0).mean() > 0.9

@@ -135,10 +135,12 @@ def test_odd_genes_get_a_status_or_a_sound_test(cells, subject_key):
 
 def test_cells_left_out_are_counted(cells):
     cells.obs.loc[cells.obs_names[:5], "condition"] = np.nan
-    cells.X = cells.X.multiply((np.arange(cells.n_obs) % 100 != 50)[:, None]).tocsr()
+    cells.X = cells.X.multiply(
+        (np.arange(cells.n_obs) // 61 != 1)[:, None] & (np.arange(cells.n_obs) != 60)[:, None]
+    ).tocsr()
     degman(cells, subject_key="subject", mask_obs=np.arange(cells.n_obs) < 304)
     left_out = cells.uns["degman"]["cells_left_out"]
-    assert left_out == {"masked": 56, "missing_label": 5, "no_counts": 3, "too_few_cells": 4}
+    assert left_out == {"masked": 56, "missing_label": 5, "no_counts": 60, "too_few_cells": 4}
 
 
 @given(arrays(np.int64, (48, 6), elements=st.sampled_from([0, 0, 0, 1, 2, 50, 10**9])), st.integers(0, 2))

@@ -76,7 +76,7 @@ def analyse(cells: Cells, given: Floats, design: Design, chosen: Bools, settings
     """
     group, sums = design.group[cells.sample], sum_samples(cells.matrix, cells.rows, cells.sample, cells.log_base)
     depths = _depths(cells, given, design, sums, settings)
-    keep = keep_probabilities(depths, group)
+    keep = keep_probabilities(depths, cells.sample, design.group)
     expressed = sums.detected.sum(axis=1) >= (1 if settings.published else MIN_CELLS)
     top = top_levels(sums.largest, cells.log_base)
     shapes = _compare_histograms(cells, design.group, keep, top, expressed, expressed & chosen, settings, label)

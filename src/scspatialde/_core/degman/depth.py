@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from ..counts import add_to_totals, sum_by
 from ..tiles import Matrix, tiles
@@ -11,6 +12,8 @@ from .unchanged import unchanged_ratio
 
 #: Changed genes keep this much weight, so that no cell with counts has a depth of 0.
 MIN_WEIGHT = 1e-6
+#: Where depths are compared: more finely in the tails.
+QUANTILES = ndtr(np.linspace(-4, 4, 401))
 
 
 class Depths(NamedTuple):
@@ -46,18 +49,26 @@ def measure_depths(
     return Depths(values * scale[group], noise * scale)
 
 
-def keep_probabilities(depths: Depths, group: Ints) -> Floats:
-    """Return the share of its counts that brings each cell down to the other group's depth at the same quantile."""
-    by_group = [depths.values[group == side] for side in (0, 1)]
-    relative = depths.noise / [values.mean() for values in by_group]
-    by_group = [_less_noisy(values, excess) for values, excess in zip(by_group, relative - relative.min(), strict=True)]
-    keep, ordered = np.ones(len(group)), [np.sort(values) for values in by_group]
-    for side, values in enumerate(by_group):
-        own, other = ordered[side], ordered[1 - side]
-        quantile = (np.searchsorted(own, values, "left") + np.searchsorted(own, values, "right")) / (2 * len(own))
-        target = np.interp(quantile, (np.arange(len(other)) + 0.5) / len(other), other)
-        keep[group == side] = np.divide(target, values, out=np.ones(len(values)), where=values > target * (1 + 1e-9))
-    return keep
+def keep_probabilities(depths: Depths, sample: Ints, group: Ints) -> Floats:
+    """Return the share of its counts that each cell keeps, so that the groups' typical samples have equal depths.
+
+    Depths are matched quantile by quantile, between the medians of each group's samples. Matching the groups' pooled
+    cells would give every sample of one group the spread that an odd sample lends to the other.
+    """
+    members = np.split(np.argsort(sample, kind="stable"), np.bincount(sample).cumsum()[:-1])
+    noise = depths.noise[group] / [depths.values[cells].mean() for cells in members]
+    excess = np.maximum(noise - min(np.median(noise[group == side]) for side in (0, 1)), 0)
+    curves, rank = np.empty((len(group), len(QUANTILES))), np.empty(len(sample))
+    for cells, curve, its_excess in zip(members, curves, excess, strict=True):
+        ordered = np.sort(values := depths.values[cells])
+        rank[cells] = (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / 2
+        rank[cells] /= len(cells)
+        curve[:] = np.interp(QUANTILES, (np.arange(len(cells)) + 0.5) / len(cells), _less_noisy(ordered, its_excess))
+
+    typical = np.array([np.median(curves[group == side], axis=0) for side in (0, 1)])
+    target = typical.min(axis=0)
+    shares = np.divide(target, typical, out=np.ones_like(typical), where=typical > target * (1 + 1e-9))
+    return np.choose(group[sample], [np.interp(rank, QUANTILES, each) for each in shares])
 
 
 def _less_noisy(values: Floats, excess: float) -> Floats:

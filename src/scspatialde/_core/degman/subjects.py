@@ -110,7 +110,7 @@ def subject_tests(
             intervals=intervals,
         )
 
-    level = expand(compare_rates(rates, design.group, compare), genes, design)
+    level = expand(compare_rates(rates, design, compare), genes, design)
     shaped = genes & ~np.isnan(spreads[0][:, 0])
     spread = no_contrasts(len(genes), design)
     if shaped.any():

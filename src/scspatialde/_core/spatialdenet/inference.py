@@ -97,9 +97,9 @@ def subject_tests(
     rates, shared = adjusted_rates(fits, depths)
     everyone = slice(None)
     overall = compare_rates(
-        rates, design.group, lambda y, v, final: compare(y, add_diagonal(shared, v), everyone, doubt, final)
+        rates, design, lambda y, v, final: compare(y, add_diagonal(shared, v), everyone, doubt, final)
     )
-    unadjusted = compare_rates(unadjusted_rates, design.group, lambda y, v, _: compare(y, v, everyone, None))
+    unadjusted = compare_rates(unadjusted_rates, design, lambda y, v, _: compare(y, v, everyone, None))
     effects = [
         expand(each, genes, design) for each in (overall, compare_part(ACTIVATION), compare_part(COUNT), unadjusted)
     ]

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from ..types import Floats, Ints
 from .composition import TYPICAL_VARIANCE
 from .inference import Contrasts
+from .regression import Design
 
 
 class Rates(NamedTuple):
@@ -33,11 +35,27 @@ def excess_variance(pairs: Floats, counts: Floats, unevenness: Floats) -> Floats
     return (np.maximum(pairs - poisson, 0) / (poisson + 1))[:, None] * unevenness
 
 
-def compare_rates(rates: Rates, group: Ints, compare: Callable[[Floats, Floats, bool], Contrasts]) -> Contrasts:
+def compare_rates(rates: Rates, design: Design, compare: Callable[[Floats, Floats, bool], Contrasts]) -> Contrasts:
     """Test log rates by ``compare``, which takes effects, their sampling variances and whether they are final."""
-    first = compare(*working_effects(rates, group, TYPICAL_VARIANCE), False)
+    first = compare(*working_effects(rates, design.group, TYPICAL_VARIANCE), False)
     # The second round linearises with each gene's own variance.
-    return compare(*working_effects(rates, group, first.subject_sd.mean(axis=1, keepdims=True) ** 2), True)
+    found = compare(*working_effects(rates, design.group, first.subject_sd.mean(axis=1, keepdims=True) ** 2), True)
+    pval = np.maximum(found.pval, _least_pvalues(rates, design, found.estimate))
+    widening = np.where(pval > found.pval, ndtri(found.pval / 2) / ndtri(pval / 2), 1.0)
+    low, high = (found.estimate + widening * (end - found.estimate) for end in (found.low, found.high))
+    return found._replace(pval=pval, se=found.se * widening, low=low, high=high)
+
+
+def _least_pvalues(rates: Rates, design: Design, estimate: Floats) -> Floats:
+    """Return the chance that all the cells that hold a gene's counts would fall on the higher side of a contrast.
+
+    No test can honestly give less. It matters where a few cells, such as doublets, hold most of the counts.
+    """
+    above, below = design.weights > 1e-9, design.weights < -1e-9
+    total, squares = (x @ (above | below) for x in (rates.counts, rates.counts + rates.counts**2 * rates.excess))
+    share = rates.exposure @ above / (rates.exposure @ (above | below))
+    # At most a half, so that intervals stay finite.
+    return np.minimum(2 * np.where(estimate > 0, share, 1 - share) ** (total**2 / np.maximum(squares, 1)), 0.5)
 
 
 def working_effects(rates: Rates, group: Ints, subject_variance: Floats | float) -> tuple[Floats, Floats]:

@@ -161,6 +161,14 @@ def test_factors_part_what_is_shared_from_what_is_not():
     np.testing.assert_allclose(found.network(1, with_noise=True), correlations[1], atol=0.02)
 
 
+def test_shared_factors_survive_many_small_clusters():
+    rng, sizes = np.random.default_rng(0), np.array([900, 600] + [30] * 12)
+    loading = np.repeat([0.4, 0], 15)
+    cells = [rng.normal(size=(n, 1)) * loading + rng.normal(0, np.sqrt(1 - loading**2), (n, 30)) for n in sizes]
+    found = fit_factors(np.array([np.corrcoef(each.T) for each in cells]), sizes, 10)
+    np.testing.assert_allclose(found.shared @ found.shared.T, np.outer(loading, loading), atol=0.07)
+
+
 def test_factors_shrink_sampling_noise():
     correlations = np.array([np.corrcoef(each) for each in np.random.default_rng(0).normal(size=(2, 40, 300))])
     network = fit_factors(correlations, np.full(2, 300), 10).network(None, with_noise=True)

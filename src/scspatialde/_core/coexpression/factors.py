@@ -35,7 +35,7 @@ def fit_factors(correlations: Floats, sizes: Floats, n_factors: int) -> Factors:
     """Fit clusters by genes by genes, from ``sizes`` cells each. A gene with a diagonal of 0 is missing there."""
     variance = np.diagonal(correlations, axis1=1, axis2=2)
     seen, n_shared = variance > 0, min(n_factors, correlations.shape[1] - 1)
-    shared, specific = _start(correlations, n_shared)
+    shared, specific = _start(correlations, sizes, n_shared)
     first, rest, noise = slice(n_shared), slice(n_shared, None), np.ones_like(variance)
     loadings = _join(shared, specific)
     for _ in range(MAX_ITERATIONS):
@@ -62,14 +62,13 @@ def fit_factors(correlations: Floats, sizes: Floats, n_factors: int) -> Factors:
     return Factors(shared, specific * seen[..., None], noise)
 
 
-def _start(correlations: Floats, n_factors: int) -> tuple[Floats, Floats]:
-    """Start Φ from the part of each edge that all clusters have: EM is slow to move a factor between Φ and Λ."""
+def _start(correlations: Floats, sizes: Floats, n_factors: int) -> tuple[Floats, Floats]:
+    """Start Φ from the mean edges. A factor can leave Φ later, but one that its ridge has removed cannot return."""
     n_clusters, n_genes, _ = correlations.shape
     edges = correlations * (1 - np.eye(n_genes))
     varies = np.diagonal(correlations, axis1=1, axis2=2) > 0
     seen = varies[:, :, None] & varies[:, None, :]
-    lowest, highest = edges.min(axis=0, where=seen, initial=1), edges.max(axis=0, where=seen, initial=-1)
-    shared = _leading(np.clip(0, lowest, highest) * seen.any(axis=0), n_factors)
+    shared = _leading(np.tensordot(sizes, edges, 1) / np.maximum(np.tensordot(sizes, seen, 1), 1), n_factors)
     if n_clusters == 1:
         return shared, np.empty((1, n_genes, 0))
     return shared, np.stack([_leading(each, n_factors) for each in seen * (edges - shared @ shared.T)])

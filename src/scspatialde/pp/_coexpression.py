@@ -4,14 +4,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from .._core.coexpression.builders import MIN_CLUSTER_CELLS, Measure, Method, Settings, Space, build
 from .._core.coexpression.cells import Normalize
 from .._core.coexpression.wgcna import NetworkType, Output, choose_power, transform
-from .._core.compute import progress
+from .._core.compute import map_tasks
 from .._core.types import Floats, Ints
 from .._data.cohort import NETWORK_KEY, check_size, make_cohort
 from .._data.counts import check_gene_names
@@ -228,10 +227,7 @@ def _build_all(
         for code, stack in enumerate(stacks.networks[1:]):
             stack[slot] = built.clusters.get(code, built.correlation)
 
-    threads = Parallel(n_jobs, backend="threading", return_as="generator")
-    with progress(len(subjects), "Networks", "subject") as bar:
-        for _ in threads(delayed(work)(slot) for slot in range(len(subjects))):
-            bar.update()
+    map_tasks(work, range(len(subjects)), n_jobs, "Networks", "subject")
     return stacks
 
 

@@ -41,8 +41,13 @@ def make_cohort(
     )
 
 
-def read_networks(cohort: AnnData, key: str) -> np.ndarray:
-    """Return checked networks in the order of ``var_names``. They may share memory with the user's."""
+def builder_of(cohort: AnnData, key: str) -> str | None:
+    """Return the method that built the networks, if that is on record."""
+    return cohort.uns.get("coexpression", {}).get("params", {}).get("method") if key == NETWORK_KEY else None
+
+
+def read_networks(cohort: AnnData, key: str, genes: pd.Index | None = None) -> np.ndarray:
+    """Return checked networks of the ``genes``, or of ``var_names``. They may share memory with the user's."""
     check_adata(cohort)
     stored = [name for name, value in cohort.obsm.items() if np.ndim(value) == 3]
     if key not in stored:
@@ -55,7 +60,10 @@ def read_networks(cohort: AnnData, key: str) -> np.ndarray:
             f"`var[{POSITION!r}]` is gone, so the networks cannot be matched to the genes. `anndata.concat` keeps it "
             "with `merge='same'`, if all cohorts were built on the same genes in the same order."
         )
-    networks, position = np.asarray(cohort.obsm[key]), cohort.var[POSITION].to_numpy()
+    networks, position = (
+        np.asarray(cohort.obsm[key]),
+        cohort.var[POSITION][slice(None) if genes is None else genes].to_numpy(),
+    )
     width = cohort.obsm[NETWORK_KEY].shape[1] if NETWORK_KEY in stored else networks.shape[1]
     if networks.shape[1:] != (width, width) or position.max() >= width:
         raise ValueError(

@@ -1,6 +1,9 @@
 """Tools."""
 
+from ._bsnmani import bsnmani
+from ._cross_validate import cross_validate
 from ._degman import degman
+from ._predict import predict
 from ._spatialdenet import spatialdenet
 
-__all__ = ["degman", "spatialdenet"]
+__all__ = ["bsnmani", "cross_validate", "degman", "predict", "spatialdenet"]

@@ -1,0 +1,110 @@
+"""The three kinds of outcome, as likelihoods of each subject's linear predictor.
+
+Survival has proportional hazards. The baseline is constant between cut points, with a gamma prior that is integrated
+out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from ..types import Bools, Floats, Ints
+
+CONTINUOUS, BINARY, SURVIVAL = "continuous", "binary", "survival"
+MAX_INTERVALS, EVENTS_PER_INTERVAL = 20, 3
+#: The shape and the rate of a baseline hazard's prior. Time is in units in which the overall hazard is 1.
+HAZARD_SHAPE = 0.1
+
+
+class Likelihood(NamedTuple):
+    """The log-likelihood, and by subject its slope and a bound on its curvature."""
+
+    value: float
+    slope: Floats
+    weight: Floats
+
+
+class Outcome(NamedTuple):
+    """One row a subject."""
+
+    kind: str
+    #: The value; or 1 for a case or an event, and otherwise 0.
+    y: Floats
+    #: For survival, by intervals: the time at risk, and 1 where the event fell.
+    exposure: Floats
+    ended: Floats
+    hazard_shape: float = HAZARD_SHAPE
+
+    def subset(self, rows: Ints | Bools) -> "Outcome":
+        """Keep some subjects."""
+        return self._replace(y=self.y[rows], exposure=self.exposure[rows], ended=self.ended[rows])
+
+    def hazard_posterior(self, eta: Floats) -> tuple[Floats, Floats]:
+        """Return the shape and the rate of each interval's baseline hazard."""
+        return self.hazard_shape + self.ended.sum(axis=0), self.hazard_shape + _risk(eta) @ self.exposure
+
+    def likelihood(self, eta: Floats, variance: float = 1.0) -> Likelihood:
+        """``variance`` is that of a continuous outcome's residuals."""
+        if self.kind == CONTINUOUS:
+            residual = self.y - eta
+            value = -(residual @ residual / variance + len(eta) * np.log(variance)) / 2
+            return Likelihood(value, residual / variance, np.full(len(eta), 1 / variance))
+        if self.kind == BINARY:
+            chance = expit(eta)
+            return Likelihood(self.y @ eta - np.logaddexp(0, eta).sum(), self.y - chance, chance * (1 - chance))
+        shape, rate = self.hazard_posterior(eta)
+        expected = _risk(eta) * (self.exposure @ (shape / rate))
+        return Likelihood(self.y @ np.minimum(eta, 200) - shape @ np.log(rate), self.y - expected, expected)
+
+    def information(self, x: Floats, eta: Floats, weight: Floats) -> Floats:
+        """Return the curvature in the coefficients of the predictors ``x``."""
+        information = (x.T * weight) @ x
+        if self.kind == SURVIVAL:
+            shape, rate = self.hazard_posterior(eta)
+            shared = (x.T * _risk(eta)) @ self.exposure * (np.sqrt(shape) / rate)
+            information -= shared @ shared.T
+        return information
+
+    def draw_subject_likelihood(self, eta: Floats, other: Floats, rng: np.random.Generator) -> Floats:
+        """Return how much likelier ``other`` makes each subject's outcome, as a log, given a draw of any baseline."""
+        if self.kind == BINARY:
+            return self.y * (other - eta) - np.logaddexp(0, other) + np.logaddexp(0, eta)
+        shape, rate = self.hazard_posterior(eta)
+        return self.y * (other - eta) - (self.exposure @ (rng.gamma(shape) / rate)) * (_risk(other) - _risk(eta))
+
+
+class Subjects(NamedTuple):
+    """The clinical data, one row a subject."""
+
+    kind: str
+    y: Floats
+    duration: Floats | None
+    covariates: Floats
+
+    def subset(self, rows: Ints | Bools) -> "Subjects":
+        """Keep some."""
+        duration = None if self.duration is None else self.duration[rows]
+        return Subjects(self.kind, self.y[rows], duration, self.covariates[rows])
+
+    def outcome(self) -> Outcome:
+        """Lay out their outcomes, from what is known of them alone."""
+        return make_outcome(self.kind, self.y, self.duration)
+
+
+def make_outcome(kind: str, y: Floats, duration: Floats | None = None, cuts: Floats | None = None) -> Outcome:
+    """Lay out an outcome. Without ``cuts``, the intervals get equally many events, and time is rescaled."""
+    if duration is None:
+        return Outcome(kind, y, np.empty((len(y), 0)), np.empty((len(y), 0)))
+    if cuts is None:
+        duration = duration * max(y.sum(), 1) / duration.sum()
+        times = np.unique(duration[(y > 0) & (duration > 0)])
+        n_intervals = int(np.clip(len(times) // EVENTS_PER_INTERVAL, 1, MAX_INTERVALS))
+        cuts = times[np.arange(1, n_intervals + 1) * len(times) // n_intervals - 1] if len(times) else times
+    starts, stops = np.append(0, cuts), np.append(cuts, np.inf)
+    ended = np.eye(len(starts))[np.searchsorted(cuts, duration)] * y[:, None]
+    return Outcome(kind, y, np.clip(duration[:, None], starts, stops) - starts, ended)
+
+
+def _risk(eta: Floats) -> Floats:
+    return np.exp(np.minimum(eta, 200))

@@ -1,0 +1,79 @@
+"""What the tools of a cohort share: their model arguments, and where their results go."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._core.bsnmani.fit import Settings
+from .._core.bsnmani.networks import pack
+from .._core.types import Floats, Ints
+from .cohort import read_networks
+from .options import FORMAT_VERSION, check_count, check_key, check_variant, suggest
+
+MIN_GENES, MIN_SUBJECTS, MAX_SUBJECTS, MAX_SUBNETWORKS = 3, 2, 10_000, 30
+
+
+def read_settings(cohort: AnnData, n_subnetworks: int | None, center: bool, variant: str) -> Settings:
+    """Check the cohort's size and the arguments that define the model."""
+    check_variant(variant)
+    if cohort.n_vars < MIN_GENES or not MIN_SUBJECTS <= cohort.n_obs <= MAX_SUBJECTS:
+        raise ValueError(
+            f"The cohort has {cohort.n_obs:,} subjects and {cohort.n_vars} genes. The model needs {MIN_SUBJECTS} to "
+            f"{MAX_SUBJECTS:,} subjects, one a row, and at least {MIN_GENES} genes."
+        )
+    if n_subnetworks is not None:
+        check_count(n_subnetworks, "n_subnetworks")
+        if n_subnetworks > (most := min(cohort.n_vars - 1, MAX_SUBNETWORKS)):
+            raise ValueError(f"`n_subnetworks` can be at most {most} here. Leave it out to have it chosen.")
+    return Settings(variant == "published", bool(center), None if n_subnetworks is None else int(n_subnetworks))
+
+
+def read_edges(cohort: AnnData, key: str, rows: Ints | None = None) -> Floats:
+    """Return a copy of the subjects' edges. Refuse networks that are all the same."""
+    edges = pack(read_networks(cohort, key))
+    edges = edges if rows is None else edges[rows]
+    if all(np.array_equal(row, edges[0]) for row in edges[1:]):
+        raise ValueError(f"All subjects have the same network in `obsm[{key!r}]`, so there is nothing to learn.")
+    return edges
+
+
+def subnetwork_names(n_subnetworks: int) -> list[str]:
+    """Return their names in tables."""
+    return [f"subnetwork_{number + 1}" for number in range(n_subnetworks)]
+
+
+def check_free(cohort: AnnData, key: str, tool: str, slots: Mapping[str, str]) -> None:
+    """Refuse a key under which anything but this tool's results is stored. ``slots`` maps keys to attributes."""
+    check_key(key, "key_added")
+    if _tool_of(cohort.uns.get(key)) == tool:
+        return
+    for name, slot in [(key, "uns"), *slots.items()]:
+        if name in getattr(cohort, slot):
+            raise ValueError(f"`{slot}[{name!r}]` holds something else, which would be lost. Change `key_added`.")
+
+
+def write_info(cohort: AnnData, key: str, params: Mapping[str, Any], **entries: Any) -> None:
+    """Store what is not laid out by subject or gene."""
+    for value in entries.values():
+        if isinstance(value, pd.DataFrame):
+            value.index = pd.Index(np.arange(len(value)).astype(str), dtype=object)
+    cohort.uns[key] = {"format_version": FORMAT_VERSION, "params": dict(params), **entries}
+
+
+def read_fit(cohort: AnnData, key: str, tool: str) -> dict[str, Any]:
+    """Return ``uns[key]``, or say which call makes it."""
+    if _tool_of(info := cohort.uns.get(key)) != tool:
+        stored = [name for name, value in cohort.uns.items() if _tool_of(value) == tool]
+        remedy = f"Or pass another `key`. {suggest(key, stored)}" if stored else ""
+        raise KeyError(f"No results of `tl.{tool}` under {key!r}. Run it first. {remedy}".strip())
+    if info["format_version"] > FORMAT_VERSION:
+        raise ValueError(f"The results under {key!r} were written by a newer scspatialde. Upgrade to read them.")
+    return dict(info)
+
+
+def _tool_of(value: object) -> str | None:
+    is_ours = isinstance(value, Mapping) and "format_version" in value
+    return value["params"].get("tool") if is_ours and isinstance(value, Mapping) else None

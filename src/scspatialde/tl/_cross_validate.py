@@ -1,0 +1,213 @@
+import time
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from .._core.bsnmani import scores
+from .._core.bsnmani.outcomes import BINARY, CONTINUOUS, SURVIVAL, Subjects
+from .._core.bsnmani.validation import (
+    BASELINES,
+    assign_folds,
+    held_out,
+    high_risk,
+    log_rank_pvalue,
+    prediction,
+    run_folds,
+)
+from .._core.types import Floats, Ints
+from .._data.clinical import read_clinical
+from .._data.cohort import NETWORK_KEY
+from .._data.fits import check_free, read_edges, read_settings, write_info
+from .._data.options import Variant, check_adata, check_count, logger, resolve_n_jobs, suggest
+
+#: Fewer of either class, or fewer events, leave nothing to learn from once one is held out.
+MIN_EVENTS = 4
+
+
+def cross_validate(
+    cohort: AnnData,
+    *,
+    outcome: str | None = None,
+    duration: str | None = None,
+    event: str | None = None,
+    covariates: str | Sequence[str] = (),
+    positive: str | int | bool | None = None,
+    n_subnetworks: int | None = None,
+    center: bool = False,
+    variant: Variant = "default",
+    n_folds: int | Literal["leave_one_out"] = 5,
+    baselines: str | Sequence[str] | None = None,
+    network_key: str | Sequence[str] = NETWORK_KEY,
+    key_added: str = "cross_validate",
+    n_jobs: int | None = None,
+    rng: int | np.random.Generator | None = 0,
+) -> None:
+    """Score BSNMani's predictions for subjects that it has not seen, beside simpler models on the same folds.
+
+    The subnetworks, their number, all scaling and all tuning are learned anew in each training set.
+
+    Parameters
+    ----------
+    cohort, outcome, duration, event, covariates, positive, n_subnetworks, center, variant
+        As in :func:`~scspatialde.tl.bsnmani`. Subjects that lack the outcome or a covariate are left out.
+    n_folds
+        Number of folds, stratified by outcome. AUC and C-index count pairs within a fold. ``"leave_one_out"`` pools
+        all pairs as the paper does, which biases them downwards, and weak models most.
+    baselines
+        Any of ``"covariates"``, ``"mean_expression"``, ``"lasso"`` and ``"elastic_net"``. By default all, but for mean
+        expression where the cohort has no ``X``.
+    network_key
+        Key of the networks in ``obsm``, or several, among which each training set chooses.
+    key_added
+        Key of the results.
+    n_jobs
+        Number of threads; by default all cores. Results do not depend on it.
+    rng
+        Seed of the folds and the intervals.
+
+    Returns
+    -------
+    Nothing. Writes out-of-fold predictions to ``obsm[key_added]``, a column a model; higher means larger, more likely
+    or more at risk. For survival, ``obs[key_added + "_risk"]`` has the risk groups. Scores and folds go to
+    ``uns[key_added]``; read the scores with :func:`~scspatialde.get.performance`.
+
+    Examples
+    --------
+    >>> import scspatialde as ssd
+    >>> cohort = ssd.datasets.network_cohort()
+    >>> ssd.tl.cross_validate(cohort, outcome="relapse", covariates=["age"], baselines=["covariates"])
+    >>> auc = ssd.get.performance(cohort).query("metric == 'auc'").set_index("model")
+    >>> bool(auc.loc["covariates", "gain_low"] > 0)
+    True
+    """
+    started = time.perf_counter()
+    check_adata(cohort)
+    settings, n_jobs, rng = (
+        read_settings(cohort, n_subnetworks, center, variant),
+        resolve_n_jobs(n_jobs),
+        np.random.default_rng(rng),
+    )
+    check_free(cohort, key_added, "cross_validate", {key_added: "obsm", f"{key_added}_risk": "obs"})
+    rows, subjects, _, level = read_clinical(cohort, outcome, duration, event, covariates, positive)
+    # By name, so that the order of the subjects does not change the folds.
+    order = np.argsort(cohort.obs_names[rows].to_numpy(dtype=str), kind="stable")
+    rows, subjects = rows[order], subjects.subset(order)
+    fold, blocks = _make_folds(subjects, n_folds, rng)
+    baselines, expression = _read_baselines(cohort, baselines, rows)
+    keys = [network_key] if isinstance(network_key, str) else list(network_key) or [""]
+    edges = [read_edges(cohort, key, rows) for key in keys]
+
+    with threadpool_limits(1):  # The threads are ours, each with its own fold.
+        folds = run_folds(edges, expression, subjects, fold, baselines, settings, n_jobs, rng)
+        models = ["bsnmani", *baselines]
+        predicted = {
+            name: prediction(subjects.kind, held_out([each.scores[name] for each in folds], fold)) for name in models
+        }
+        entries = {"scores": _score(predicted, subjects, blocks, rng)}
+        if subjects.kind == SURVIVAL:
+            chi_square, pval = log_rank_pvalue(folds, subjects, fold, blocks, settings, rng)
+            entries["log_rank"] = {"chi_square": chi_square, "pval": pval}
+    entries["subjects"] = pd.DataFrame({"subject": cohort.obs_names[rows].to_numpy(dtype=object), "fold": fold})
+    entries["folds"] = pd.DataFrame(
+        {
+            "fold": range(len(folds)),
+            "network_key": [keys[each.chosen] for each in folds],
+            "n_subnetworks": [each.loadings[each.chosen].shape[1] for each in folds],
+        }
+    )
+
+    params = {
+        "tool": "cross_validate",
+        "variant": variant,
+        "kind": subjects.kind,
+        "outcome": outcome,
+        "duration": duration,
+        "event": event,
+        "positive": level,
+        "covariates": [covariates] if isinstance(covariates, str) else list(covariates),
+        "center": settings.center,
+        "n_folds": n_folds if isinstance(n_folds, str) else len(folds),
+    }
+    cohort.obsm[key_added] = (
+        pd.DataFrame(predicted, index=rows).reindex(range(cohort.n_obs)).set_axis(cohort.obs_names.copy())
+    )
+    if subjects.kind == SURVIVAL:
+        codes = np.full(cohort.n_obs, -1)
+        codes[rows] = high_risk([each.scores["bsnmani"] for each in folds], fold)
+        cohort.obs[f"{key_added}_risk"] = pd.Categorical.from_codes(codes, ["low", "high"])
+    elif f"{key_added}_risk" in cohort.obs:
+        del cohort.obs[f"{key_added}_risk"]
+    write_info(cohort, key_added, params, n_left_out=cohort.n_obs - len(rows), **entries)
+    logger.info("Done in %.1f s. Subjects left out: %d.", time.perf_counter() - started, cohort.n_obs - len(rows))
+
+
+def _make_folds(subjects: Subjects, n_folds: int | str, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """Return each subject's fold, and the block within which it is paired with others."""
+    n, n_events = len(subjects.y), int(subjects.y.sum())
+    rarest = {CONTINUOUS: n // 2, BINARY: min(n_events, n - n_events), SURVIVAL: min(n_events, n // 2)}[subjects.kind]
+    if rarest < MIN_EVENTS:
+        raise ValueError(
+            f"Too few subjects to hold any out: it takes {MIN_EVENTS} of each class, or {2 * MIN_EVENTS} subjects with "
+            f"{MIN_EVENTS} events. There are {n} usable subjects, and that count is {rarest}."
+        )
+    if n_folds == "leave_one_out":
+        return np.arange(n), np.zeros(n, dtype=np.int64)
+    check_count(n_folds, "n_folds")
+    if not 2 <= int(n_folds) <= rarest:
+        raise ValueError(
+            f"`n_folds={n_folds}` would leave a fold with no pair to compare. Pass between 2 and {rarest}, or "
+            "'leave_one_out'."
+        )
+    fold = assign_folds(subjects, np.arange(n), int(n_folds), rng)
+    return fold, fold
+
+
+def _read_baselines(
+    cohort: AnnData, baselines: str | Sequence[str] | None, rows: Ints
+) -> tuple[list[str], Floats | None]:
+    available = [name for name in BASELINES if name != "mean_expression" or cohort.X is not None]
+    names = (
+        available
+        if baselines is None
+        else [baselines]
+        if isinstance(baselines, str)
+        else list(dict.fromkeys(baselines))
+    )
+    if wrong := [name for name in names if name not in available]:
+        raise ValueError(f"The baseline {wrong[0]!r} is unknown, or needs `X`. {suggest(wrong[0], available)}")
+    if "mean_expression" not in names:
+        return names, None
+    expression = np.asarray(cohort.X[rows].toarray() if sparse.issparse(cohort.X) else cohort.X[rows], dtype=np.float64)
+    if not np.isfinite(expression).all():
+        raise ValueError(
+            "`X` holds NaN or infinite values. Fill them in, or leave 'mean_expression' out of `baselines`."
+        )
+    return names, expression
+
+
+def _score(predicted: dict[str, Floats], subjects: Subjects, blocks: Ints, rng: np.random.Generator) -> pd.DataFrame:
+    """Score all models on the same resamplings, so that their differences are paired."""
+    weights = scores.bootstrap_weights(len(blocks), rng)
+    found = {
+        name: scores.metrics(subjects.kind, subjects.y, subjects.duration, each, blocks, weights)
+        for name, each in predicted.items()
+    }
+    lowest = -np.inf if subjects.kind == CONTINUOUS else 0
+    rows = [
+        (
+            name,
+            metric,
+            *scores.interval(values, lowest, 1),
+            *scores.interval(found["bsnmani"][metric] - values, lowest - 1, 1 - lowest),
+        )
+        for name, metrics in found.items()
+        for metric, values in metrics.items()
+    ]
+    table = pd.DataFrame(rows, columns=["model", "metric", "score", "low", "high", "gain", "gain_low", "gain_high"])
+    table.loc[table["model"] == "bsnmani", ["gain", "gain_low", "gain_high"]] = np.nan
+    return table

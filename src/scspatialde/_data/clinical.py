@@ -105,8 +105,8 @@ def _choose_terms(cohort: AnnData, names: list[str], known: np.ndarray) -> pd.Da
             terms.append((name, "", ""))
         elif len(levels) > max(used.sum() / 3, 2):
             raise ValueError(
-                f"The covariate {name!r} is not numeric, and has {len(levels)} levels among {used.sum()} subjects, such "
-                f"as {levels[-3:]}. Make it numeric, or join its levels."
+                f"The covariate {name!r} is not numeric, and has {len(levels)} levels among {used.sum()} subjects, "
+                f"such as {levels[-3:]}. Make it numeric, or join its levels."
             )
         else:
             terms += [(name, level, levels[0]) for level in levels[1:]]

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -59,7 +60,7 @@ def _names(labels: Sequence[object], argument: str) -> pd.Index:
     return names
 
 
-def _aligned(network: ArrayLike, subject: str, genes: pd.Index) -> np.ndarray:
+def _aligned(network: Any, subject: str, genes: pd.Index) -> np.ndarray:
     if isinstance(network, pd.DataFrame) and not isinstance(network.columns, pd.RangeIndex):
         network = network.rename(index=label_text, columns=label_text)
         if missing := genes.difference(network.index.intersection(network.columns)).tolist():

@@ -12,13 +12,12 @@ from .._core.bsnmani import scores
 from .._core.bsnmani.outcomes import BINARY, CONTINUOUS, SURVIVAL, Subjects
 from .._core.bsnmani.validation import (
     BASELINES,
+    Repeat,
     assign_folds,
-    held_out,
-    high_risk,
     log_rank_pvalue,
-    prediction,
     run_folds,
 )
+from .._core.compute import progress
 from .._core.types import Floats, Ints
 from .._data.clinical import read_clinical
 from .._data.cohort import NETWORK_KEY
@@ -27,6 +26,7 @@ from .._data.options import Variant, check_adata, check_count, logger, resolve_n
 
 #: Fewer of either class, or fewer events, leave nothing to learn from once one is held out.
 MIN_EVENTS = 4
+MAX_REPEATS = 1000
 
 
 def cross_validate(
@@ -41,6 +41,7 @@ def cross_validate(
     center: bool = False,
     variant: Variant = "default",
     n_folds: int | Literal["leave_one_out"] = 5,
+    n_repeats: int = 1,
     baselines: str | Sequence[str] | None = None,
     network_key: str | Sequence[str] = NETWORK_KEY,
     key_added: str = "cross_validate",
@@ -58,6 +59,9 @@ def cross_validate(
     n_folds
         Number of folds, stratified by outcome. AUC and C-index count pairs within a fold. ``"leave_one_out"`` pools
         all pairs as the paper does, which biases them downwards, and weak models most.
+    n_repeats
+        Divisions into folds over which the scores are averaged. Below about 100 subjects, 10 make them much steadier.
+        Predictions and risk groups are those of the first.
     baselines
         Any of ``"covariates"``, ``"mean_expression"``, ``"lasso"`` and ``"elastic_net"``. By default all, but for mean
         expression where the cohort has no ``X``.
@@ -87,38 +91,36 @@ def cross_validate(
     """
     started = time.perf_counter()
     check_adata(cohort)
-    settings, n_jobs, rng = (
-        read_settings(cohort, n_subnetworks, center, variant),
-        resolve_n_jobs(n_jobs),
-        np.random.default_rng(rng),
-    )
+    settings = read_settings(cohort, n_subnetworks, center, variant)
+    n_jobs, rng = resolve_n_jobs(n_jobs), np.random.default_rng(rng)
     check_free(cohort, key_added, "cross_validate", {key_added: "obsm", f"{key_added}_risk": "obs"})
     rows, subjects, _, level = read_clinical(cohort, outcome, duration, event, covariates, positive)
     # By name, so that the order of the subjects does not change the folds.
     order = np.argsort(cohort.obs_names[rows].to_numpy(dtype=str), kind="stable")
     rows, subjects = rows[order], subjects.subset(order)
-    fold, blocks = _make_folds(subjects, n_folds, rng)
+    n_parts = _count_folds(subjects, n_folds, n_repeats)
     baselines, expression = _read_baselines(cohort, baselines, rows)
     keys = [network_key] if isinstance(network_key, str) else list(network_key) or [""]
     edges = [read_edges(cohort, key, rows) for key in keys]
 
     with threadpool_limits(1):  # The threads are ours, each with its own fold.
-        folds = run_folds(edges, expression, subjects, fold, baselines, settings, n_jobs, rng)
-        models = ["bsnmani", *baselines]
-        predicted = {
-            name: prediction(subjects.kind, held_out([each.scores[name] for each in folds], fold)) for name in models
-        }
-        entries = {"scores": _score(predicted, subjects, blocks, rng)}
+        repeats, models = [], ["bsnmani", *baselines]
+        for _ in progress(n_repeats, "Cross-validating", "repeat", iter(range(n_repeats))):
+            fold = assign_folds(subjects, np.arange(len(rows)), n_parts, rng)
+            repeats.append(run_folds(edges, expression, subjects, fold, baselines, settings, n_jobs, rng))
+        first, entries = repeats[0], {"scores": _score(repeats, models, subjects, rng)}
         if subjects.kind == SURVIVAL:
-            chi_square, pval = log_rank_pvalue(folds, subjects, fold, blocks, settings, rng)
-            entries["log_rank"] = {"chi_square": chi_square, "pval": pval}
-    entries["subjects"] = pd.DataFrame({"subject": cohort.obs_names[rows].to_numpy(dtype=object), "fold": fold})
+            entries["log_rank"] = dict(
+                zip(("chi_square", "pval"), log_rank_pvalue(first, subjects, settings, rng), strict=True)
+            )
+    entries["subjects"] = pd.DataFrame({"subject": cohort.obs_names[rows].to_numpy(dtype=object), "fold": first.fold})
     entries["folds"] = pd.DataFrame(
-        {
-            "fold": range(len(folds)),
-            "network_key": [keys[each.chosen] for each in folds],
-            "n_subnetworks": [each.loadings[each.chosen].shape[1] for each in folds],
-        }
+        [
+            (repeat, number, keys[each.chosen], each.loadings[each.chosen].shape[1])
+            for repeat, found in enumerate(repeats)
+            for number, each in enumerate(found.folds)
+        ],
+        columns=["repeat", "fold", "network_key", "n_subnetworks"],
     )
 
     params = {
@@ -131,14 +133,14 @@ def cross_validate(
         "positive": level,
         "covariates": [covariates] if isinstance(covariates, str) else list(covariates),
         "center": settings.center,
-        "n_folds": n_folds if isinstance(n_folds, str) else len(folds),
+        "n_folds": n_folds if isinstance(n_folds, str) else n_parts,
+        "n_repeats": len(repeats),
     }
-    cohort.obsm[key_added] = (
-        pd.DataFrame(predicted, index=rows).reindex(range(cohort.n_obs)).set_axis(cohort.obs_names.copy())
-    )
+    predicted = pd.DataFrame({model: first.predicted(model) for model in models}, index=rows)
+    cohort.obsm[key_added] = predicted.reindex(range(cohort.n_obs)).set_axis(cohort.obs_names.copy())
     if subjects.kind == SURVIVAL:
         codes = np.full(cohort.n_obs, -1)
-        codes[rows] = high_risk([each.scores["bsnmani"] for each in folds], fold)
+        codes[rows] = first.high_risk()
         cohort.obs[f"{key_added}_risk"] = pd.Categorical.from_codes(codes, ["low", "high"])
     elif f"{key_added}_risk" in cohort.obs:
         del cohort.obs[f"{key_added}_risk"]
@@ -146,8 +148,10 @@ def cross_validate(
     logger.info("Done in %.1f s. Subjects left out: %d.", time.perf_counter() - started, cohort.n_obs - len(rows))
 
 
-def _make_folds(subjects: Subjects, n_folds: int | str, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """Return each subject's fold, and the block within which it is paired with others."""
+def _count_folds(subjects: Subjects, n_folds: int | str, n_repeats: int) -> int:
+    check_count(n_repeats, "n_repeats")
+    if n_repeats > (most := 1 if n_folds == "leave_one_out" else MAX_REPEATS):
+        raise ValueError(f"With `n_folds={n_folds!r}`, `n_repeats` can be at most {most}.")
     n, n_events = len(subjects.y), int(subjects.y.sum())
     rarest = {CONTINUOUS: n // 2, BINARY: min(n_events, n - n_events), SURVIVAL: min(n_events, n // 2)}[subjects.kind]
     if rarest < MIN_EVENTS:
@@ -156,15 +160,14 @@ def _make_folds(subjects: Subjects, n_folds: int | str, rng: np.random.Generator
             f"{MIN_EVENTS} events. There are {n} usable subjects, and that count is {rarest}."
         )
     if n_folds == "leave_one_out":
-        return np.arange(n), np.zeros(n, dtype=np.int64)
+        return n
     check_count(n_folds, "n_folds")
     if not 2 <= int(n_folds) <= rarest:
         raise ValueError(
             f"`n_folds={n_folds}` would leave a fold with no pair to compare. Pass between 2 and {rarest}, or "
             "'leave_one_out'."
         )
-    fold = assign_folds(subjects, np.arange(n), int(n_folds), rng)
-    return fold, fold
+    return int(n_folds)
 
 
 def _read_baselines(
@@ -190,13 +193,12 @@ def _read_baselines(
     return names, expression
 
 
-def _score(predicted: dict[str, Floats], subjects: Subjects, blocks: Ints, rng: np.random.Generator) -> pd.DataFrame:
-    """Score all models on the same resamplings, so that their differences are paired."""
-    weights = scores.bootstrap_weights(len(blocks), rng)
-    found = {
-        name: scores.metrics(subjects.kind, subjects.y, subjects.duration, each, blocks, weights)
-        for name, each in predicted.items()
-    }
+def _score(repeats: list[Repeat], models: list[str], subjects: Subjects, rng: np.random.Generator) -> pd.DataFrame:
+    """Score all models and repeats on the same resamplings, so that their differences are paired."""
+    weights, found = scores.bootstrap_weights(len(subjects.y), rng), {}
+    for model in models:
+        each = [scores.metrics(*subjects[:3], repeat.predicted(model), repeat.blocks, weights) for repeat in repeats]
+        found[model] = {name: pd.DataFrame([one[name] for one in each]).mean().to_numpy() for name in each[0]}
     lowest = -np.inf if subjects.kind == CONTINUOUS else 0
     rows = [
         (

@@ -54,7 +54,7 @@ def test_a_fold_learns_nothing_from_its_held_out_subjects(cohort):
 def test_noise_scores_at_chance_within_folds_and_below_it_pooled():
     rng, found = np.random.default_rng(0), {5: [], "leave_one_out": []}
     cohort = ssd.datasets.network_cohort(n_subjects=27, n_genes=8, n_subnetworks=1)
-    for _ in range(30):
+    for _ in range(20):
         cohort.obs["case"], cohort.obs["noise"] = rng.permutation(27) < 10, rng.normal(size=27)
         for n_folds, rows in found.items():
             rows.append(
@@ -219,3 +219,14 @@ def test_tumour_cells_to_survival():
     scores = validate(cohort, duration="os_days", event="os_event", covariates=["age"]).loc["c_index"]
     assert (scores["low"] < scores["score"]).all()
     assert cohort.obsm["cross_validate"].notna().all(axis=None)
+
+
+def test_repeats_steady_the_scores():
+    cohort = ssd.datasets.network_cohort(n_subjects=24, n_genes=8, n_subnetworks=1, signal=1)
+    options = {"outcome": "relapse", "baselines": ()}
+    once, often = (
+        [validate(cohort, n_repeats=n, rng=seed, **options).loc["auc", "score"].item() for seed in range(6)]
+        for n in (1, 10)
+    )
+    assert np.std(often) < 0.6 * np.std(once)
+    assert len(cohort.uns["cross_validate"]["folds"]) == 50

@@ -111,6 +111,6 @@ def _draw_sums(networks: Networks, u: Floats, loadings: Floats, noise: float, rn
     """Return the matrices of the subnetworks' density. Of a missing diagonal, only these sums need be drawn."""
     sums = weighted_sums(networks, u, loadings, 1 / noise)
     if networks.diagonal is None:
-        root = np.linalg.qr(loadings, mode="r").T
+        root = np.linalg.qr(loadings).R.T
         sums.diagonal[:] += root @ rng.standard_normal((root.shape[1], len(u))) / np.sqrt(noise)
     return sums

@@ -13,10 +13,11 @@ from .outcomes import Subjects
 from .regression import Priors, Regression, fit_regression, set_up
 from .stiefel import aligned, polar, preconditioner
 
-#: With more genes than this, Hamiltonian steps are the faster.
+#: Hamiltonian steps are faster from about 40 genes on, but exact ones cope better with surplus subnetworks.
 MAX_GIBBS_GENES = 64
-#: On scaled outcomes, a typical residual variance of 1 would swamp a good fit.
-DEFAULT_PRIORS = Priors(residual_scale=0.01)
+#: For scaled data. Typical variances of 1 would swamp the residuals of a good fit, and let many loadings overfit a
+#: small cohort.
+DEFAULT_PRIORS = Priors(slope_scale=0.05, residual_scale=0.01)
 #: Chains start this many posterior standard deviations from the mode.
 START_SPREAD = 2.0
 #: With fewer edges in all, threads would only queue for the interpreter.
@@ -109,7 +110,7 @@ def fit_cohort(
     sampling: Sampling,
     rng: np.random.Generator,
 ) -> Posterior:
-    """Fit the model. ``clinical`` has the rows and the data of the subjects with an outcome. ``edges`` is overwritten."""
+    """Fit the model. ``clinical`` has the rows and data of those with an outcome. ``edges`` is overwritten."""
     prepared = prepare(edges, settings)
     networks, unit = prepared.networks, prepared.unit
     mode, (rows, subjects) = find_subnetworks(networks, settings.n_subnetworks), clinical or (np.arange(0), None)

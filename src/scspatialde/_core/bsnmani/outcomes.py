@@ -49,10 +49,10 @@ class Outcome(NamedTuple):
         if self.kind == CONTINUOUS:
             residual = self.y - eta
             value = -(residual @ residual / variance + len(eta) * np.log(variance)) / 2
-            return Likelihood(value, residual / variance, np.full(len(eta), 1 / variance))
+            return Likelihood(float(value), residual / variance, np.full(len(eta), 1 / variance))
         if self.kind == BINARY:
             chance = expit(eta)
-            return Likelihood(self.y @ eta - np.logaddexp(0, eta).sum(), self.y - chance, chance * (1 - chance))
+            return Likelihood(float(self.y @ eta - np.logaddexp(0, eta).sum()), self.y - chance, chance * (1 - chance))
         shape, rate = self.hazard_posterior(eta)
         expected = _risk(eta) * (self.exposure @ (shape / rate))
         return Likelihood(self.y @ np.minimum(eta, 200) - shape @ np.log(rate), self.y - expected, expected)

@@ -42,7 +42,7 @@ def tuned_coefficients(
                 eta = coefficients[used := np.flatnonzero(coefficients)] @ x[used]
                 # The held-out subjects' likelihood given the others, who also tell the baseline hazard.
                 scores[number] += outcome.likelihood(eta).value - known.likelihood(eta[train]).value
-    row, best = np.unravel_index(score.argmax(), score.shape)
+    row, best = divmod(int(score.argmax()), N_PENALTIES)
     *_, coefficients = path(outcome, x, n_features, l1_ratios[row], penalties[: best + 1] / l1_ratios[row])
     return regression.unscaled(coefficients)
 
@@ -50,7 +50,7 @@ def tuned_coefficients(
 def path(
     outcome: Outcome, x: Floats, n_features: int, l1_ratio: float, penalties: Floats, tolerance: float = TOLERANCE
 ) -> Iterator[Floats]:
-    """Yield the coefficients at each penalty, on scikit-learn's scale, in one array. ``x`` is predictors by subjects."""
+    """Yield one array, refilled at each penalty, on scikit-learn's scale. ``x`` is predictors by subjects."""
     coefficients, eta, is_feature = np.zeros(len(x)), np.zeros(x.shape[1]), np.arange(len(x)) < n_features
     for penalty in penalties * x.shape[1]:
         l1, l2 = is_feature * penalty * l1_ratio, np.where(is_feature, penalty * (1 - l1_ratio), COVARIATE_PRECISION)

@@ -15,8 +15,10 @@ class Priors(NamedTuple):
     """Every variance is inverse gamma, worth ``freedom`` values of the given typical variance."""
 
     freedom: float = 2.0
-    #: Of the edges' noise, the loadings, and the coefficients of loadings and of covariates.
+    #: Of the edges' noise, the loadings, and the covariates' coefficients.
     scale: float = 1.0
+    #: Of the loadings' coefficients, and of a continuous outcome's residuals.
+    slope_scale: float = 1.0
     residual_scale: float = 1.0
 
 
@@ -134,13 +136,13 @@ def _variance_posterior(
     counts = np.array([is_loading.sum(), (~is_loading).sum(), n_subjects])
     sums = np.array([squares @ is_loading, squares @ ~is_loading, misfit])
     return counts + priors.freedom, sums + priors.freedom * np.array(
-        [priors.scale, priors.scale, priors.residual_scale]
+        [priors.slope_scale, priors.scale, priors.residual_scale]
     )
 
 
 def _log_posterior(outcome: Outcome, x: Floats, coefficients: Floats, variances: Variances, is_loading: Bools) -> float:
     penalty = coefficients**2 @ np.where(is_loading, 1 / variances.loading, 1 / variances.covariate)
-    return outcome.likelihood(x @ coefficients, variances.residual).value - penalty / 2
+    return outcome.likelihood(x @ coefficients, variances.residual).value - float(penalty) / 2
 
 
 def _newton(
@@ -151,4 +153,4 @@ def _newton(
     value, slope, weight = outcome.likelihood(eta, variances.residual)
     curvature = outcome.information(x, eta, weight) + np.diag(precision)
     step = np.linalg.solve(curvature, slope @ x - precision * coefficients)
-    return value - coefficients**2 @ precision / 2, step, curvature
+    return value - float(coefficients**2 @ precision) / 2, step, curvature

@@ -33,11 +33,33 @@ class Fold(NamedTuple):
     scores: dict[str, Floats]
 
 
+class Repeat(NamedTuple):
+    """One division of the subjects into folds, and what each training set gave."""
+
+    kind: str
+    #: One a subject.
+    fold: Ints
+    folds: list[Fold]
+
+    @property
+    def blocks(self) -> Ints:
+        """The sets within which subjects are paired: the folds, or everyone if each was left out alone."""
+        return self.fold * (len(self.folds) < len(self.fold))
+
+    def predicted(self, model: str) -> Floats:
+        """Return the out-of-fold predictions."""
+        return prediction(self.kind, _held_out([each.scores[model] for each in self.folds], self.fold))
+
+    def high_risk(self) -> Bools:
+        """Return BSNMani's risk groups."""
+        return _high_risk([each.scores["bsnmani"] for each in self.folds], self.fold)
+
+
 def assign_folds(subjects: Subjects, rows: Ints, n_folds: int, rng: np.random.Generator) -> Ints:
     """Deal the ``rows`` to folds in the order of their outcomes, so that the folds are alike."""
     y, noise = subjects.y[rows], rng.random(len(rows))
     if subjects.kind == CONTINUOUS:
-        y = np.lexsort([noise, y]).argsort() // n_folds
+        y = np.floor(np.lexsort([noise, y]).argsort() / n_folds)
     # Times are not balanced too: that would make pairs within a fold easier than pairs at large.
     return np.lexsort([rng.random(len(rows)), y]).argsort() % n_folds
 
@@ -51,7 +73,7 @@ def run_folds(
     settings: Settings,
     n_jobs: int,
     rng: np.random.Generator,
-) -> list[Fold]:
+) -> Repeat:
     """Fit every model once for each fold. ``edges`` has an array for each kind of network."""
 
     def run(task: tuple[int, np.random.Generator]) -> Fold:
@@ -75,7 +97,8 @@ def run_folds(
             scores[name] = linear_predictor(coefficients, features, covariates)
         return Fold(loadings, chosen, scores)
 
-    return map_tasks(run, list(enumerate(rng.spawn(fold.max() + 1))), n_jobs, "Cross-validating", "fold")
+    tasks = list(enumerate(rng.spawn(fold.max() + 1)))
+    return Repeat(subjects.kind, fold, map_tasks(run, tasks, n_jobs, "Cross-validating", "fold"))
 
 
 def linear_predictor(coefficients: Floats, features: Floats, covariates: Floats) -> Floats:
@@ -89,30 +112,31 @@ def prediction(kind: str, eta: Floats) -> Floats:
     return expit(eta) if kind == BINARY else eta
 
 
-def held_out(scores: Sequence[Floats], fold: Ints) -> Floats:
+def _held_out(scores: Sequence[Floats], fold: Ints) -> Floats:
     """Take each subject's score from the fold that left it out."""
     return np.array(scores)[fold, np.arange(len(fold))]
 
 
-def high_risk(scores: Sequence[Floats], fold: Ints) -> Bools:
+def _high_risk(scores: Sequence[Floats], fold: Ints) -> Bools:
     """Tell who scores above the median of those who trained the model."""
-    return held_out([score - np.median(score[fold != number]) for number, score in enumerate(scores)], fold) > 0
+    return _held_out([score - np.median(score[fold != number]) for number, score in enumerate(scores)], fold) > 0
 
 
 def log_rank_pvalue(
-    folds: Sequence[Fold], subjects: Subjects, fold: Ints, blocks: Ints, settings: Settings, rng: np.random.Generator
+    repeat: Repeat, subjects: Subjects, settings: Settings, rng: np.random.Generator
 ) -> tuple[float, float]:
-    """Return the risk groups' log-rank chi-square, and a one-sided p from shuffling outcomes within ``blocks``.
+    """Return the risk groups' log-rank chi-square, and a one-sided p from shuffling outcomes within blocks.
 
     Each subject helps to group the others, so the statistic is not chi-square. Every shuffle therefore repeats all
     that saw an outcome: the choice of network and the regression.
     """
     assert subjects.duration is not None
+    fold, folds, blocks = repeat.fold, repeat.folds, repeat.blocks
 
     def statistic(order: Ints, duration: Floats = subjects.duration) -> float:
         shuffled = subjects._replace(y=subjects.y[order], duration=duration[order])
         scores = [_best_regression(each.loadings, shuffled, fold != n, settings)[1] for n, each in enumerate(folds)]
-        return log_rank(duration[order], shuffled.y, high_risk(scores, fold))
+        return log_rank(duration[order], shuffled.y, _high_risk(scores, fold))
 
     observed, exceedances, by_block = statistic(np.arange(len(fold))), 0, np.argsort(blocks, kind="stable").argsort()
     with progress(MAX_SHUFFLES, "Log-rank test", "shuffle") as bar:

@@ -15,6 +15,8 @@ CONTINUOUS, BINARY, SURVIVAL = "continuous", "binary", "survival"
 MAX_INTERVALS, EVENTS_PER_INTERVAL = 20, 3
 #: The shape and the rate of a baseline hazard's prior. Time is in units in which the overall hazard is 1.
 HAZARD_SHAPE = 0.1
+#: Keeps a wild proposal from overflowing.
+MAX_LOG_RISK = 200
 
 
 class Likelihood(NamedTuple):
@@ -55,7 +57,8 @@ class Outcome(NamedTuple):
             return Likelihood(float(self.y @ eta - np.logaddexp(0, eta).sum()), self.y - chance, chance * (1 - chance))
         shape, rate = self.hazard_posterior(eta)
         expected = _risk(eta) * (self.exposure @ (shape / rate))
-        return Likelihood(self.y @ np.minimum(eta, 200) - shape @ np.log(rate), self.y - expected, expected)
+        value = self.y @ np.minimum(eta, MAX_LOG_RISK) - shape @ np.log(rate)
+        return Likelihood(float(value), self.y - expected, expected)
 
     def information(self, x: Floats, eta: Floats, weight: Floats) -> Floats:
         """Return the curvature in the coefficients of the predictors ``x``."""
@@ -107,4 +110,4 @@ def make_outcome(kind: str, y: Floats, duration: Floats | None = None, cuts: Flo
 
 
 def _risk(eta: Floats) -> Floats:
-    return np.exp(np.minimum(eta, 200))
+    return np.exp(np.minimum(eta, MAX_LOG_RISK))

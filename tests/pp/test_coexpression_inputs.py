@@ -52,7 +52,7 @@ def test_constant_genes_have_no_edges(adata, options):
     adata.X = adata.X.toarray()
     adata.X[:300, :2] = [0, 3]
     cohort = build(adata, normalize="total", **options)
-    for key in cohort.obsm:
+    for key in set(cohort.obsm) - {"network_genes"}:
         found = ssd.get.networks(cohort, key)
         np.testing.assert_array_equal(found[0, :2], np.eye(10)[:2])
     assert cohort.obsm["network"].dtype == np.float64
@@ -177,7 +177,7 @@ def test_constant_columns_carry_over_and_survive_saving(adata, kind, tmp_path, c
         getattr(cohort.copy(), f"write_{kind}")(tmp_path / "cohort")
     saved = getattr(ad, f"read_{kind}")(tmp_path / "cohort")
     assert saved.obs_names.tolist() == ["0", "1", "2"]
-    assert saved.obs.columns[-7:].tolist() == ["ER_PR", "smoker", "dose", "site", "seen", "band", "n_cells"]
+    assert saved.obs.columns[-8:-2].tolist() == ["ER_PR", "smoker", "dose", "site", "seen", "band"]
     assert saved.obs["ER_PR"].isna().tolist() == [False, True, False]
     pd.testing.assert_frame_equal(saved.obs, cohort.obs)
     pd.testing.assert_frame_equal(saved.uns["coexpression"]["clusters"], cohort.uns["coexpression"]["clusters"])

@@ -1,5 +1,6 @@
 """Read a cohort's outcome and covariates from ``obs``."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,13 +9,20 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.bsnmani.outcomes import BINARY, CONTINUOUS, SURVIVAL, Subjects
+from .._core.bsnmani.scores import log_rank
+from .._core.pvalues import normal_pvalues
 from .._core.types import Floats, Ints
 from .labels import find_label, read_column, read_labels
-from .options import suggest
+from .options import logger, suggest
 
 #: Spellings that leave no doubt which level is the case or the event. 1 and 2 are used both ways round.
 YES = {"1", "true", "t", "yes", "y", "dead", "deceased", "died", "death", "event", "case", "positive"}
 NO = {"0", "false", "f", "no", "n", "alive", "living", "censored", "control", "negative"}
+#: In a column of such a name, 1 or "yes" may mean that there was no event, unless the values themselves say.
+REVERSED = re.compile("cens|alive|living|survived|free", re.IGNORECASE)
+WORDS_OF_DEATH = {"dead", "deceased", "died", "death", "event"}
+#: Columns of `pp.coexpression` that alter networks for technical reasons, and the p at which a link is reported.
+TECHNICAL, TECHNICAL_P = ("n_cells", "mean_total"), 0.005
 MIN_SUBJECTS, MIN_EVENTS = 6, 2
 
 
@@ -64,6 +72,7 @@ def read_clinical(
     rows = np.flatnonzero(known & ~np.isnan(x).any(axis=1))
     subjects = Subjects(kind, y, times, x).subset(rows)
     _check_enough(subjects, event or outcome)
+    _warn_of_technical_links(cohort.obs.iloc[rows].drop(columns=[*names, outcome], errors="ignore"), subjects)
     return Clinical(rows, subjects, terms, level)
 
 
@@ -132,7 +141,14 @@ def _indicator(cohort: AnnData, key: str, argument: str, positive: object) -> tu
         if (level := find_label(positive, names)) is None:
             raise ValueError(f"`positive={positive!r}` is not in `obs[{key!r}]`. {suggest(positive, names)}")
         is_positive = [name == level.casefold() for name in folded]
-    elif "cens" in key.casefold() or not (set(folded) <= YES | NO or (len(names) == 1 and argument == "outcome")):
+        if len(others := set(folded) - {level.casefold()}) > 1 and not others <= NO:
+            raise ValueError(
+                f"`obs[{key!r}]` has more than two values: {names[:6]}. Set those that are unknown to NaN, and join "
+                "the rest into two."
+            )
+    elif (REVERSED.search(key) and not set(folded) & WORDS_OF_DEATH) or not (
+        set(folded) <= YES | NO or (len(names) == 1 and argument == "outcome")
+    ):
         raise ValueError(
             f"It is not clear which value of `obs[{key!r}]` is the {'event' if argument == 'event' else 'case'}. "
             f"Pass it as `positive`. {suggest('', names)}"
@@ -141,6 +157,23 @@ def _indicator(cohort: AnnData, key: str, argument: str, positive: object) -> tu
         is_positive = [name in YES for name in folded]
         level = next((name for name in names if name.casefold() in YES), "")
     return np.append(np.array(is_positive, dtype=np.float64), np.nan)[codes], level
+
+
+def _warn_of_technical_links(obs: pd.DataFrame, subjects: Subjects) -> None:
+    for name in obs.columns.intersection(TECHNICAL):
+        if (ranks := obs[name].rank()).nunique() < 2 or ranks.isna().any():
+            continue
+        if subjects.duration is None:
+            z = np.corrcoef(ranks, pd.Series(subjects.y).rank())[0, 1] * np.sqrt(len(obs) - 1)
+        else:
+            z = log_rank(subjects.duration, subjects.y, (ranks > ranks.mean()).to_numpy())
+        if (pval := normal_pvalues(z)) < TECHNICAL_P:
+            logger.warning(
+                "The outcome goes with `obs[%r]` (p = %.1g). Fewer cells or counts alone change a network, so that may "
+                "be what predicts. Add it to `covariates` to see what is left.",
+                name,
+                pval,
+            )
 
 
 def _check_enough(subjects: Subjects, key: str | None) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from .options import FORMAT_VERSION, check_adata, suggest
 NETWORK_KEY = "network"
 #: The column of ``var`` with each gene's row in the networks, which anndata does not subset by gene.
 POSITION = "network_position"
+#: The key in ``obsm`` of a checksum of the genes that each subject's network was built on, to expose a wrong join.
+GENE_ORDER = "network_genes"
 MAX_GENES = 5000
 MAX_NETWORK_BYTES = 2**34
 #: The most by which a network may differ from its transpose, as a share of its largest entry.
@@ -36,14 +39,15 @@ def make_cohort(
         means,
         obs=obs,
         var=var.assign(**{POSITION: np.arange(len(var))}),
-        obsm={NETWORK_KEY: networks},
+        obsm={NETWORK_KEY: networks, GENE_ORDER: np.full((len(obs), 1), crc32("\n".join(var.index).encode()))},
         uns={"coexpression": {"format_version": FORMAT_VERSION, "params": dict(params)}},
     )
 
 
-def builder_of(cohort: AnnData, key: str) -> str | None:
-    """Return the method that built the networks, if that is on record."""
-    return cohort.uns.get("coexpression", {}).get("params", {}).get("method") if key == NETWORK_KEY else None
+def builder_of(cohort: AnnData, key: str) -> dict[str, Any]:
+    """Return the settings that built the networks, as far as they are on record."""
+    params = cohort.uns.get("coexpression", {}).get("params", {})
+    return dict(params) if key == NETWORK_KEY and params.get("method") else {}
 
 
 def read_networks(cohort: AnnData, key: str, genes: pd.Index | None = None) -> np.ndarray:
@@ -55,6 +59,11 @@ def read_networks(cohort: AnnData, key: str, genes: pd.Index | None = None) -> n
             suggest(key, stored) if stored else "Make a cohort with `pp.coexpression` or `pp.cohort_from_networks`."
         )
         raise KeyError(f"No networks in `obsm[{key!r}]`. {remedy}")
+    if len(np.unique(cohort.obsm.get(GENE_ORDER, []))) > 1:
+        raise ValueError(
+            "The cohort joins subjects whose networks were built on other genes, or in another order. Stack their "
+            "`get.networks` on the same genes, and pass that to `pp.cohort_from_networks`."
+        )
     if POSITION not in cohort.var:
         raise KeyError(
             f"`var[{POSITION!r}]` is gone, so the networks cannot be matched to the genes. `anndata.concat` keeps it "

@@ -10,7 +10,7 @@ from anndata import AnnData
 from .._core.bsnmani.fit import Settings
 from .._core.bsnmani.networks import pack
 from .._core.types import Floats, Ints
-from .cohort import read_networks
+from .cohort import POSITION, read_networks
 from .options import FORMAT_VERSION, check_count, check_key, check_variant, suggest
 
 MIN_GENES, MIN_SUBJECTS, MAX_SUBJECTS, MAX_SUBNETWORKS = 3, 2, 10_000, 30
@@ -24,6 +24,9 @@ def read_settings(cohort: AnnData, n_subnetworks: int | None, center: bool, vari
             f"The cohort has {cohort.n_obs:,} subjects and {cohort.n_vars} genes. The model needs {MIN_SUBJECTS} to "
             f"{MAX_SUBJECTS:,} subjects, one a row, and at least {MIN_GENES} genes."
         )
+    if not cohort.obs_names.is_unique:
+        repeated = cohort.obs_names[cohort.obs_names.duplicated()].unique()[:5].tolist()
+        raise ValueError(f"Subjects are repeated, such as {repeated}. Keep one row for each, or rename different ones.")
     if n_subnetworks is not None:
         check_count(n_subnetworks, "n_subnetworks")
         if n_subnetworks > (most := min(cohort.n_vars - 1, MAX_SUBNETWORKS)):
@@ -32,17 +35,30 @@ def read_settings(cohort: AnnData, n_subnetworks: int | None, center: bool, vari
 
 
 def read_edges(cohort: AnnData, key: str, rows: Ints | None = None) -> Floats:
-    """Return a copy of the subjects' edges. Refuse networks that are all the same."""
+    """Return a copy of the subjects' edges. Refuse a repeated network, which would leak across folds."""
     edges = pack(read_networks(cohort, key))
     edges = edges if rows is None else edges[rows]
-    if all(np.array_equal(row, edges[0]) for row in edges[1:]):
-        raise ValueError(f"All subjects have the same network in `obsm[{key!r}]`, so there is nothing to learn.")
+    names = cohort.obs_names[slice(None) if rows is None else rows]
+    seen: dict[int, int] = {}
+    for number, row in enumerate(edges):
+        if row.any() and (first := seen.setdefault(hash(row.tobytes()), number)) != number:
+            raise ValueError(f"{names[first]!r} and {names[number]!r} have the same network. Keep each subject once.")
+    if len(seen) < 2:
+        raise ValueError(f"The networks in `obsm[{key!r}]` have no edges, so there is nothing to learn.")
     return edges
 
 
 def subnetwork_names(n_subnetworks: int) -> list[str]:
     """Return their names in tables."""
     return [f"subnetwork_{number + 1}" for number in range(n_subnetworks)]
+
+
+def fitted_genes(cohort: AnnData, info: Mapping[str, Any]) -> pd.Index:
+    """Return the genes of a fit, under the names that they have now if they are still in the cohort."""
+    positions = info["projection"]["positions"]
+    current = dict(zip(cohort.var.get(POSITION, []), cohort.var_names, strict=False))
+    stored = info["subnetworks"]["gene"].iloc[: len(positions)]
+    return pd.Index([current.get(*each) for each in zip(positions, stored, strict=True)], dtype=object)
 
 
 def check_free(cohort: AnnData, key: str, tool: str, slots: Mapping[str, str]) -> None:

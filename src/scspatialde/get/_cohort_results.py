@@ -1,7 +1,8 @@
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._data.fits import read_fit
+from .._data.fits import fitted_genes, read_fit
 
 
 def coefficients(cohort: AnnData, key: str = "bsnmani") -> pd.DataFrame:
@@ -58,7 +59,8 @@ def subnetworks(cohort: AnnData, key: str = "bsnmani") -> pd.DataFrame:
     >>> cohort.var.loc[top["gene"], "module"].nunique()
     1
     """
-    table = _plain(read_fit(cohort, key, "bsnmani")["subnetworks"])
+    info = read_fit(cohort, key, "bsnmani")
+    table = info["subnetworks"].assign(gene=np.tile(fitted_genes(cohort, info), info["params"]["n_subnetworks"]))
     wanted = pd.MultiIndex.from_product([table["subnetwork"].unique(), cohort.var_names], names=["subnetwork", "gene"])
     return table.set_index(["subnetwork", "gene"]).reindex(wanted).reset_index()
 

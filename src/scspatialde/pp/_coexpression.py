@@ -141,8 +141,9 @@ def coexpression(
     Returns
     -------
     The cohort, an AnnData of subjects by genes. ``X`` is the mean normalised expression, ``obsm["network"]`` holds the
-    networks, and ``obs`` has ``n_cells`` and the columns that are constant within each subject. ``uns["coexpression"]``
-    has the settings in ``"params"``, and what was left out in ``"subjects"`` and ``"cells_left_out"``.
+    networks, and ``obs`` has ``n_cells``, their ``mean_total`` and the columns that are constant within each subject.
+    ``uns["coexpression"]`` has the settings in ``"params"``, and what was left out in ``"subjects"`` and
+    ``"cells_left_out"``.
 
     Examples
     --------
@@ -152,7 +153,7 @@ def coexpression(
     >>> ssd.get.networks(cohort).shape
     (6, 20, 20)
     >>> cohort.obs.columns.tolist()
-    ['patient', 'age', 'relapse', 'score', 'months', 'died', 'true_risk', 'n_cells']
+    ['patient', 'age', 'relapse', 'score', 'months', 'died', 'true_risk', 'n_cells', 'mean_total']
     """
     arguments = locals()
     options = {name: arguments[name] for name in Settings._field_defaults}
@@ -194,6 +195,7 @@ def coexpression(
 
     subjects = subjects[kept]
     obs = subject_table(adata.obs, [source.rows[each] for each in subjects], report["subject"][subjects].tolist())
+    obs["mean_total"] = [source.totals[source.rows[each]].mean() for each in subjects]
     params = {"method": method, "variant": variant, **keys, **recorded_options(settings), "min_cells": int(min_cells)}
     cohort = make_cohort(networks[0], obs, storable(adata.var.iloc[genes]), built.means[kept], params)
     record = cohort.uns["coexpression"]

@@ -28,6 +28,7 @@ class Source(NamedTuple):
     """All cells. ``matrix`` may share memory with the user's."""
 
     matrix: Matrix
+    totals: Floats
     depth: Floats
     xy: Floats
     subject: Labels
@@ -102,7 +103,7 @@ def read_source(
     left_out = {"masked": ~chosen, "missing_label": chosen & ~labelled, "no_counts": labelled & ~usable}
     counted = {reason: int(cells.sum()) for reason, cells in left_out.items()}
     name_hash = pd.util.hash_array(adata.obs_names.to_numpy(dtype=object), categorize=False)
-    source = Source(matrix, depth, xy, subject, library, cluster, name_hash, rows, counted)
+    source = Source(matrix, found.totals, depth, xy, subject, library, cluster, name_hash, rows, counted)
     return source, settings._replace(normalize=normalize, target_sum=target_sum)
 
 

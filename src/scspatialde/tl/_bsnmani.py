@@ -117,7 +117,7 @@ def bsnmani(
         posterior = fit_cohort(
             edges, clinical and (clinical.rows, clinical.subjects), settings, sampling, np.random.default_rng(rng)
         )
-        summary = summarise(posterior, clinical, cohort.var_names, settings)
+        summary = summarise(posterior, clinical, cohort.var, settings)
 
     params = {
         "tool": "bsnmani",
@@ -133,11 +133,10 @@ def bsnmani(
         "sampler": "gibbs" if sampling.exact else "hamiltonian",
         "n_resamples": int(sampling.n_resamples),
         "network_key": network_key,
-        "builder": builder_of(cohort, network_key),
     }
     cohort.obsm[f"X_{key_added}"], cohort.varm[key_added] = posterior.loadings, posterior.projection.u.copy()
     n_left_out = cohort.n_obs - len(clinical.rows) if clinical else 0
-    write_info(cohort, key_added, params, n_left_out=n_left_out, **summary)
+    write_info(cohort, key_added, params, n_left_out=n_left_out, builder=builder_of(cohort, network_key), **summary)
     logger.info("Fitted in %.1f s. Subjects left out of the regression: %d.", time.perf_counter() - started, n_left_out)
 
 

@@ -10,6 +10,7 @@ from .._core.bsnmani.fit import Posterior, Settings
 from .._core.bsnmani.outcomes import CONTINUOUS, SURVIVAL, Subjects
 from .._core.types import Floats
 from .._data.clinical import Clinical
+from .._data.cohort import POSITION
 from .._data.fits import subnetwork_names
 from .._data.options import logger
 
@@ -19,15 +20,15 @@ MAX_R_HAT = 1.1
 MIN_NORM = 0.9
 
 
-def summarise(posterior: Posterior, clinical: Clinical | None, genes: pd.Index, settings: Settings) -> dict[str, Any]:
+def summarise(posterior: Posterior, clinical: Clinical | None, var: pd.DataFrame, settings: Settings) -> dict[str, Any]:
     """Return the entries of ``uns``."""
     draws, projection = posterior.draws, posterior.projection
     u, names = projection.u, subnetwork_names(projection.u.shape[1])
     entries = _describe(draws.u.mT.reshape(*draws.u.shape[:2], -1), posterior.resampled_u.mT.reshape(-1, u.size))
     entries = entries.assign(estimate=u.T.ravel()).rename(columns={"estimate": "weight"})
     entries[["low", "high"]] = entries[["low", "high"]].clip(-1, 1)
-    entries.insert(0, "gene", np.tile(genes.to_numpy(dtype=object), len(names)))
-    entries.insert(0, "subnetwork", np.repeat(names, len(genes)).astype(object))
+    entries.insert(0, "gene", np.tile(var.index.to_numpy(dtype=object), len(names)))
+    entries.insert(0, "subnetwork", np.repeat(names, len(var)).astype(object))
 
     overlap = np.einsum("rgl,gl->rl", posterior.resampled_u, u)
     by_subnetwork = entries.groupby("subnetwork", sort=False)
@@ -42,30 +43,38 @@ def summarise(posterior: Posterior, clinical: Clinical | None, genes: pd.Index, 
             "median_ess": by_subnetwork["ess"].median().to_numpy(),
         }
     )
-    summary = {
+    summary: dict[str, Any] = {
         "subnetworks": entries,
         "diagnostics": diagnostics,
         "explained": dict(zip(("total", "between_subjects"), posterior.explained.tolist(), strict=True)),
-        "projection": {"ridge": projection.ridge, "offset": projection.offset},
+        "projection": {"ridge": projection.ridge, "offset": projection.offset, "positions": var[POSITION].to_numpy()},
         "draws": {"noise_variance": draws.variances[..., 0], "loading_variance": draws.variances[..., 1]},
     }
     _warn_of(diagnostics)
     if clinical is not None:
         summary |= {"coefficients": _coefficients(posterior, clinical, settings), "terms": clinical.terms}
+        summary["projection"]["coefficients"] = settings.predictive_fit(
+            clinical.subjects, posterior.loadings[clinical.rows]
+        )[0]
         summary["draws"]["coefficients"] = draws.coefficients
         if clinical.subjects.kind == CONTINUOUS:
             summary["draws"]["residual_variance"] = draws.variances[..., 2]
     return summary
 
 
-def _describe(draws: np.ndarray, resampled: Floats, *, add: bool = False) -> pd.DataFrame:
-    """Describe chains by draws by values. Resampling replaces the posterior's spread where wider, or is added to it."""
+def _describe(draws: np.ndarray, resampled: Floats) -> pd.DataFrame:
+    """Describe chains by draws by values. The resampled values' spread replaces the posterior's where it is wider."""
     from arviz_stats.base import array_stats  # Slow to import.
 
     mean, sd = draws.mean(axis=(0, 1), dtype=np.float64), draws.std(axis=(0, 1), dtype=np.float64)
     extra = resampled.std(axis=0, ddof=1) if len(resampled) else 0.0
-    se = np.hypot(sd, extra) if add else np.maximum(sd, extra)
+    se = np.maximum(sd, extra)
     low, high = mean + (np.quantile(draws, [0.025, 0.975], axis=(0, 1)) - mean) * se / np.maximum(sd, 1e-300)
+    if len(resampled):  # Where one subject carries a value, the resampled ones are far from normal.
+        low, high = (
+            np.minimum(low, np.quantile(resampled, 0.025, axis=0)),
+            np.maximum(high, np.quantile(resampled, 0.975, axis=0)),
+        )
     with np.errstate(invalid="ignore", divide="ignore"):
         r_hat, ess = (measure(draws, chain_axis=0, draw_axis=1) for measure in (array_stats.rhat, array_stats.ess))
     columns = {"estimate": mean, "se": se, "low": low, "high": high, "posterior_sd": sd, "r_hat": r_hat, "ess": ess}
@@ -81,7 +90,7 @@ def _coefficients(posterior: Posterior, clinical: Clinical, settings: Settings) 
     unit = np.ones(len(terms))
     if not settings.published:
         unit[: loadings.shape[1]] = loadings.std(axis=0)
-    table = _describe(posterior.draws.coefficients * unit, posterior.resampled_coefficients * unit, add=True)
+    table = _describe(posterior.draws.coefficients * unit, posterior.resampled_coefficients * unit)
     table.insert(0, "unit", unit)
     table.insert(0, "term", terms)
     if subjects.kind != CONTINUOUS:

@@ -199,17 +199,13 @@ def _score(repeats: list[Repeat], models: list[str], subjects: Subjects, rng: np
     for model in models:
         each = [scores.metrics(*subjects[:3], repeat.predicted(model), repeat.blocks, weights) for repeat in repeats]
         found[model] = {name: pd.DataFrame([one[name] for one in each]).mean().to_numpy() for name in each[0]}
-    lowest = -np.inf if subjects.kind == CONTINUOUS else 0
-    rows = [
-        (
-            name,
-            metric,
-            *scores.interval(values, lowest, 1),
-            *scores.interval(found["bsnmani"][metric] - values, lowest - 1, 1 - lowest),
-        )
-        for name, metrics in found.items()
-        for metric, values in metrics.items()
-    ]
-    table = pd.DataFrame(rows, columns=["model", "metric", "score", "low", "high", "gain", "gain_low", "gain_high"])
-    table.loc[table["model"] == "bsnmani", ["gain", "gain_low", "gain_high"]] = np.nan
-    return table
+    lowest, rows = -np.inf if subjects.kind == CONTINUOUS else 0, []
+    for model, metrics in found.items():
+        for metric, values in metrics.items():
+            # Pooling pushes a weak baseline far below chance, and beating that would be no gain.
+            pooled = metric in ("auc", "c_index") and not repeats[0].blocks.any()
+            gain = found["bsnmani"][metric] - (np.maximum(values, 0.5) if pooled else values)
+            n = scores.n_informative(metric, subjects.y)
+            gains = (np.nan,) * 3 if model == "bsnmani" else scores.interval(gain, n, lowest - 1, 1 - lowest)
+            rows.append((model, metric, *scores.interval(values, n, lowest, 1), *gains))
+    return pd.DataFrame(rows, columns=["model", "metric", "score", "low", "high", "gain", "gain_low", "gain_high"])

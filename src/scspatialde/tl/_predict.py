@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -7,8 +9,13 @@ from .._core.bsnmani.networks import pack
 from .._core.bsnmani.validation import linear_predictor, prediction
 from .._data.clinical import encode_covariates, unknown_levels
 from .._data.cohort import builder_of, read_networks
-from .._data.fits import read_fit, subnetwork_names
+from .._data.fits import fitted_genes, read_fit, subnetwork_names
 from .._data.options import check_adata, check_key, logger
+
+#: Settings of `pp.coexpression` that only say where the input is.
+INPUT_SETTINGS = {"subject_key", "library_key", "layer", "size_factor_key", "spatial_key", "cluster_key", "min_cells"}
+#: Those that it takes from each cohort's data, and the factor by which they may differ unremarked.
+MEASURED_SETTINGS, TOLERATED_FACTOR = {"bandwidth", "target_sum"}, 1.25
 
 
 def predict(
@@ -59,11 +66,8 @@ def predict(
     info = read_fit(fitted, key, "bsnmani")
     params, stored = info["params"], info["subnetworks"]
     network_key = network_key or params["network_key"]
-    built, expected = builder_of(cohort, network_key), params["builder"]
-    if built and expected and built != expected:
-        raise ValueError(f"The fit is to networks built by {expected!r}, and these are by {built!r}. Build them alike.")
-    names = subnetwork_names(params["n_subnetworks"])
-    genes = pd.Index(stored["gene"][: len(stored) // len(names)], dtype=object)
+    _check_built_alike(builder_of(cohort, network_key), info["builder"])
+    names, genes = subnetwork_names(params["n_subnetworks"]), fitted_genes(fitted, info)
     if missing := genes.difference(cohort.var_names).tolist():
         raise ValueError(
             f"The new cohort lacks {len(missing)} of the fit's {len(genes)} genes: {missing[:10]}. Rename them, or fit "
@@ -77,13 +81,23 @@ def predict(
     loadings = projection.loadings(pack(read_networks(cohort, network_key, genes)))
     table = pd.DataFrame(loadings, index=cohort.obs_names.copy(), columns=names)
     if params["kind"] is not None:
-        terms, coefficients = info["terms"].astype(object), info["coefficients"]
+        terms, slopes = info["terms"].astype(object), info["projection"]["coefficients"]
         if unknown := unknown_levels(cohort, terms):
             raise ValueError(f"The fit has not seen these levels: {unknown}. Rename them, or set them to NaN.")
-        slopes = (coefficients["estimate"] / coefficients["unit"]).to_numpy()
         table["prediction"] = prediction(
             params["kind"], linear_predictor(slopes, loadings, encode_covariates(cohort, terms))
         )
         if n_missing := int(np.isnan(table["prediction"]).sum()):
             logger.warning("%d subjects lack a covariate, and get no prediction.", n_missing)
     cohort.obsm[key_added] = table
+
+
+def _check_built_alike(new: dict[str, Any], fitted: dict[str, Any]) -> None:
+    remedy = "Build the new cohort with `pp.coexpression(cells, **fitted.uns['coexpression']['params'])`."
+    shared = [name for name in fitted if name in new and name not in INPUT_SETTINGS and new[name] != fitted[name]]
+    for name in sorted(shared, key=lambda name: name in MEASURED_SETTINGS):
+        difference = f"The new networks have `{name}={new[name]!r}`, and the fitted ones {fitted[name]!r}. {remedy}"
+        if name not in MEASURED_SETTINGS or None in (new[name], fitted[name]):
+            raise ValueError(difference)
+        if abs(np.log(new[name] / fitted[name])) > np.log(TOLERATED_FACTOR):
+            logger.warning("%s That is not needed if only the unit differs.", difference)

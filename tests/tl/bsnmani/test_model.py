@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import outside_file
+from lifelines import CoxPHFitter
 
 import scspatialde as ssd
 
@@ -169,3 +170,59 @@ def test_prediction_refuses_what_does_not_fit(cohort):
     new.obs["sex"] = ["male", None]
     ssd.tl.predict(new, cohort)
     assert new.obsm["predict"]["prediction"].isna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("rounding", [np.floor, np.ceil])
+def test_coarse_times_give_coxs_hazard_ratios(rounding):
+    cohort = ssd.datasets.network_cohort(n_subjects=300, n_genes=12, signal=1)
+    cohort.obs["months"] = rounding(cohort.obs["months"] / 36)
+    table = ssd.get.coefficients(fit(cohort, **OUTCOMES["survival"]))[:3]
+    loadings = cohort.obsm["X_bsnmani"] / cohort.obsm["X_bsnmani"].std(axis=0)
+    data = pd.DataFrame(loadings, index=cohort.obs_names).join(cohort.obs[["months", "died"]])
+    assert (
+        np.abs(table["estimate"] - CoxPHFitter().fit(data, "months", "died").params_.to_numpy()) < table["se"]
+    ).all()
+
+
+def test_a_covariate_that_goes_with_a_loading_gets_none_of_its_effect():
+    rng, found = np.random.default_rng(0), []
+    for seed in range(15):
+        cohort = ssd.datasets.network_cohort(n_subjects=50, n_genes=20, n_subnetworks=4, rng=seed)
+        trait = cohort.obsm["true_loadings"][:, 0] / cohort.obsm["true_loadings"][:, 0].std()
+        cohort.obs["proxy"], cohort.obs["y"] = trait + 0.75 * rng.normal(size=50), trait + 1.5 * rng.normal(size=50)
+        found.append(ssd.get.coefficients(fit(cohort, outcome="y", covariates="proxy"))["estimate"].iloc[-2])
+    assert abs(np.mean(found)) < 0.17
+
+
+def test_one_extreme_subject_makes_no_finding():
+    cohort = ssd.datasets.network_cohort(n_subjects=40, n_genes=10, n_subnetworks=1, signal=0)
+    cohort.obsm["network"][0] *= 4
+    cohort.obs.iloc[0, cohort.obs.columns.get_loc("score")] = 8
+    row = ssd.get.coefficients(fit(cohort, outcome="score", n_subnetworks=1, n_resamples=100)).iloc[0]
+    assert row["estimate"] > 4 * row["posterior_sd"]
+    assert row["se"] > 2 * row["posterior_sd"]
+    assert row["low"] < 0
+
+
+def test_results_follow_renamed_genes(cohort):
+    expected = ssd.get.subnetworks(fit(cohort, outcome="score"))
+    cohort.var_names = cohort.var_names.str.upper()
+    pd.testing.assert_frame_equal(ssd.get.subnetworks(cohort), expected.assign(gene=expected["gene"].str.upper()))
+    ssd.tl.predict(cohort, cohort)
+    np.testing.assert_allclose(cohort.obsm["predict"].iloc[:, :-1], cohort.obsm["X_bsnmani"])
+
+
+def test_new_networks_must_be_built_as_the_fitted_ones(caplog):
+    cells, keys = (
+        ssd.datasets.patient_cohort(n_patients=12, n_genes=12),
+        {"subject_key": "patient", "library_key": "section"},
+    )
+    fitted = fit(ssd.pp.coexpression(cells, **keys), outcome="score", n_subnetworks=1)
+    with pytest.raises(ValueError, match="`normalize='total'`, and the fitted ones 'log'"):
+        ssd.tl.predict(ssd.pp.coexpression(cells, normalize="total", **keys), fitted)
+    ssd.tl.predict(ssd.pp.coexpression(cells[cells.obs["patient"] == cells.obs["patient"].iloc[0]], **keys), fitted)
+    assert "bandwidth" not in caplog.text
+    ssd.tl.predict(
+        ssd.pp.coexpression(cells, bandwidth=2 * fitted.uns["bsnmani"]["builder"]["bandwidth"], **keys), fitted
+    )
+    assert "bandwidth" in caplog.text

@@ -137,7 +137,7 @@ def spoil(name, value):
 
 def column(values, options, message):
     def change(cohort):
-        cohort.obs["x"] = cohort.obs["Censored"] = np.resize(values, cohort.n_obs)
+        cohort.obs["x"] = cohort.obs["Censored"] = cohort.obs["alive"] = np.resize(values, cohort.n_obs)
 
     return pytest.param(change, options, message, id=message)
 
@@ -154,6 +154,8 @@ def column(values, options, message):
         column(["a", "b", "c"], {"outcome": "x"}, "only with two levels"),
         column([0], {"duration": "months", "event": "x"}, "has 0 events"),
         column([0, 1], {"duration": "months", "event": "Censored"}, "which value .* is the event"),
+        column([0, 1], {"duration": "months", "event": "alive"}, "obs..alive.* is the event"),
+        column(["yes", "no", "unknown"], {"outcome": "x", "positive": "yes"}, "more than two values"),
         column([-1, 5], {"duration": "x", "event": "died"}, "none negative"),
         column([np.inf, 1, 2], {"outcome": "score", "covariates": ["x"]}, "finite numbers"),
         column([3], {"outcome": "score", "covariates": ["x"]}, "in every subject"),
@@ -230,3 +232,36 @@ def test_repeats_steady_the_scores():
     )
     assert np.std(often) < 0.6 * np.std(once)
     assert len(cohort.uns["cross_validate"]["folds"]) == 50
+
+
+def test_a_perfect_score_of_few_subjects_is_not_certain():
+    cohort = ssd.datasets.network_cohort(n_subjects=10, n_genes=10, n_subnetworks=1, noise=0.01)
+    loading = cohort.obsm["true_loadings"][:, 0]
+    cohort.obs["case"] = loading > np.median(loading)
+    auc = validate(cohort, outcome="case", baselines=()).loc["auc"].iloc[0]
+    assert auc["score"] == 1
+    assert auc["low"] < 0.6
+
+
+def test_pooling_gives_no_gain_over_a_baseline_below_chance(cohort):
+    scores = validate(cohort[:25].copy(), outcome="relapse", n_folds="leave_one_out", baselines="covariates").loc["auc"]
+    assert scores.loc["covariates", "score"] == 0
+    assert scores.loc["covariates", "gain"] == pytest.approx(scores.loc["bsnmani", "score"] - 0.5)
+
+
+def test_wrongly_joined_cohorts_are_refused(cohort):
+    with pytest.raises(ValueError, match="have the same network"):
+        validate(ad.concat([cohort, cohort[:3]], index_unique="-", merge="same"), outcome="score")
+    backwards = cohort[:, ::-1]
+    other = ssd.pp.cohort_from_networks(ssd.get.networks(backwards), subjects=range(60), genes=backwards.var_names)
+    with pytest.raises(ValueError, match="another order"):
+        ssd.get.networks(ad.concat([cohort, other], merge="first"))
+
+
+@pytest.mark.parametrize("outcome", [{"outcome": "relapse"}, SURVIVAL])
+def test_a_link_of_the_outcome_to_the_number_of_cells_is_reported(cohort, caplog, outcome):
+    cohort.obs["n_cells"], cohort.obs["mean_total"] = 1000 + 100 * cohort.obs["true_risk"], np.arange(60)
+    ssd.tl.bsnmani(cohort, covariates="n_cells", n_draws=300, n_chains=2, n_resamples=0, **outcome)
+    assert "goes with" not in caplog.text
+    ssd.tl.bsnmani(cohort, n_draws=100, n_chains=2, n_resamples=0, **outcome)
+    assert "goes with `obs['n_cells']`" in caplog.text

@@ -15,9 +15,11 @@ from .stiefel import aligned, polar, preconditioner
 
 #: Hamiltonian steps are faster from about 40 genes on, but exact ones cope better with surplus subnetworks.
 MAX_GIBBS_GENES = 64
-#: For scaled data. Typical variances of 1 would swamp the residuals of a good fit, and let many loadings overfit a
-#: small cohort.
-DEFAULT_PRIORS = Priors(slope_scale=0.05, residual_scale=0.01)
+#: On scaled outcomes, a typical residual variance of 1 would swamp a good fit.
+DEFAULT_PRIORS = Priors(residual_scale=0.01)
+#: Shrinking the loadings' coefficients further keeps a small cohort from overfitting. It is not for reported effects,
+#: as it would hand part of a subnetwork's effect to any covariate that goes with it.
+PREDICTIVE_PRIORS = DEFAULT_PRIORS._replace(slope_scale=0.05)
 #: Chains start this many posterior standard deviations from the mode.
 START_SPREAD = 2.0
 #: With fewer edges in all, threads would only queue for the interpreter.
@@ -35,6 +37,12 @@ class Settings(NamedTuple):
     def priors(self) -> Priors:
         """The paper's, or those for scaled data."""
         return Priors() if self.published else DEFAULT_PRIORS
+
+    def predictive_fit(self, subjects: Subjects, loadings: Floats) -> tuple[Floats, float]:
+        """Return the coefficients that predictions use, and their model's log marginal likelihood."""
+        regression = set_up(subjects.outcome(), loadings, subjects.covariates, not self.published)
+        fit = fit_regression(regression, loadings, Priors() if self.published else PREDICTIVE_PRIORS)
+        return regression.unscaled(fit.coefficients), fit.evidence
 
 
 class Sampling(NamedTuple):
@@ -116,20 +124,26 @@ def fit_cohort(
     mode, (rows, subjects) = find_subnetworks(networks, settings.n_subnetworks), clinical or (np.arange(0), None)
     n_jobs = sampling.n_jobs if edges.size >= MIN_EDGES_FOR_THREADS else 1
 
-    def regression_on(loadings: Floats) -> Regression | None:
-        return subjects and set_up(subjects.outcome(), loadings[rows], subjects.covariates, not settings.published)
+    def regression_on(loadings: Floats, chosen: Ints) -> Regression | None:
+        if subjects is None:
+            return None
+        some = subjects.subset(chosen)
+        return set_up(some.outcome(), loadings[rows[chosen]], some.covariates, not settings.published)
 
-    model = Model(networks, settings.priors, regression_on(best_loadings(networks, mode, RIDGE)), rows, sampling.joint)
+    everyone = np.arange(len(rows))
+    regression = regression_on(best_loadings(networks, mode, RIDGE), everyone)
+    model = Model(networks, settings.priors, regression, rows, sampling.joint)
     draws = _sample(model, mode, sampling, n_jobs, rng)
     u, ridge = polar(draws.u.mean(axis=(0, 1), dtype=np.float64))[0], draws.variances[..., 0] / draws.variances[..., 1]
 
     def resample(weights: Floats) -> tuple[Floats, Floats]:
         found = aligned(refit(networks, mode, weights, tolerance=1e-7), u)[0]
-        # All subjects enter the regression once, since the chains already have the outcomes' own noise.
-        loadings = best_loadings(networks, found, RIDGE)
-        if (regression := regression_on(loadings)) is None:
+        loadings, chosen = best_loadings(networks, found, RIDGE), np.repeat(everyone, weights[rows].astype(np.int64))
+        chosen = chosen if len(chosen) > 1 else everyone
+        if (regression := regression_on(loadings, chosen)) is None:
             return found, np.empty(0)
-        return found, regression.unscaled(fit_regression(regression, loadings[rows], settings.priors).coefficients)
+        fit = fit_regression(regression, loadings[rows[chosen]], settings.priors)
+        return found, regression.unscaled(fit.coefficients)
 
     weights = rng.multinomial(len(edges), np.full(len(edges), 1 / len(edges)), sampling.n_resamples).astype(np.float64)
     resampled = map_tasks(resample, list(weights), n_jobs, "Resampling subjects", "fit")

@@ -96,17 +96,32 @@ class Subjects(NamedTuple):
 
 
 def make_outcome(kind: str, y: Floats, duration: Floats | None = None, cuts: Floats | None = None) -> Outcome:
-    """Lay out an outcome. Without ``cuts``, the intervals get equally many events, and time is rescaled."""
+    """Lay out an outcome. Without ``cuts``, the intervals get equally many events, in hazard time."""
     if duration is None:
         return Outcome(kind, y, np.empty((len(y), 0)), np.empty((len(y), 0)))
     if cuts is None:
-        duration = duration * max(y.sum(), 1) / duration.sum()
-        times = np.unique(duration[(y > 0) & (duration > 0)])
-        n_intervals = int(np.clip(len(times) // EVENTS_PER_INTERVAL, 1, MAX_INTERVALS))
-        cuts = times[np.arange(1, n_intervals + 1) * len(times) // n_intervals - 1] if len(times) else times
+        duration, ends = _hazard_time(y, duration)
+        n_intervals = int(np.clip(y.sum() // EVENTS_PER_INTERVAL, 1, MAX_INTERVALS))
+        cuts = np.unique(ends[np.arange(1, n_intervals) * len(ends) // n_intervals - 1])
     starts, stops = np.append(0, cuts), np.append(cuts, np.inf)
     ended = np.eye(len(starts))[np.searchsorted(cuts, duration)] * y[:, None]
     return Outcome(kind, y, np.clip(duration[:, None], starts, stops) - starts, ended)
+
+
+def _hazard_time(event: Floats, duration: Floats) -> tuple[Floats, Floats]:
+    """Return the cohort's cumulative hazard at each subject's time, and, in order, at the end of each event's tie.
+
+    Only the order of the times then matters, as in Cox's model. Tied events leave the risk set evenly, as in Efron's
+    rule, so even those at time 0 were at risk for a while.
+    """
+    order = np.lexsort([-event, duration])
+    hazard = np.cumsum(event[order] / np.arange(len(event), 0, -1))
+    _, tie, size = np.unique(duration[order], return_inverse=True, return_counts=True)
+    died, end = event[order] > 0, hazard[np.cumsum(size) - 1][tie]
+    mean = np.bincount(tie, hazard * died) / np.maximum(np.bincount(tie, died), 1)
+    time = np.empty(len(event))
+    time[order] = np.where(died, np.minimum(mean[tie], end), end)
+    return time, end[died]
 
 
 def _risk(eta: Floats) -> Floats:

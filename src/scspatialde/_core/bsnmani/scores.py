@@ -9,6 +9,7 @@ N_RESAMPLES = 2000
 #: Resampling fixed predictions misses that each subject also trained the others' models. Where a model has learned
 #: nothing, that can double the variance.
 WIDENING = np.sqrt(2)
+CHI_SQUARE_95 = 3.84
 
 
 def bootstrap_weights(n_subjects: int, rng: np.random.Generator) -> Floats:
@@ -46,13 +47,24 @@ def metrics(
         }
 
 
-def interval(values: Floats, lowest: float, highest: float) -> tuple[float, float, float]:
-    """Return the first value, and a widened 95% percentile interval from the others."""
+def interval(values: Floats, n_informative: float, lowest: float, highest: float) -> tuple[float, float, float]:
+    """Return the first value, and a widened 95% percentile interval from the others.
+
+    Resampling a perfect score gives only perfect ones, so the interval reaches at least as far as Wilson's does there.
+    """
     if np.isnan(values[0]):
         return np.nan, np.nan, np.nan
-    reach = WIDENING * (np.nanquantile(values[1:], [0.025, 0.975]) - values[0])
-    low, high = np.clip(values[0] + reach, lowest, highest)
-    return values[0], min(low, values[0]), max(high, values[0])
+    least = CHI_SQUARE_95 / (n_informative + CHI_SQUARE_95)
+    below, above = WIDENING * (np.nanquantile(values[1:], [0.025, 0.975]) - values[0])
+    low, high = np.clip([values[0] + min(below, -least), values[0] + max(above, least)], lowest, highest)
+    return values[0], low, high
+
+
+def n_informative(metric: str, y: Floats) -> float:
+    """Return the number of subjects that limit a metric's precision."""
+    cases, controls = y.sum(), len(y) - y.sum()
+    special = {"r2": len(y), "accuracy": len(y), "specificity": controls, "auc": min(cases, controls)}
+    return float(special.get(metric, cases))
 
 
 def log_rank(duration: Floats, event: Floats, group: Bools) -> float:

@@ -12,7 +12,6 @@ from .fit import Settings, prepare
 from .mode import RIDGE, find_subnetworks
 from .outcomes import BINARY, CONTINUOUS, Subjects
 from .penalised import tuned_coefficients
-from .regression import fit_regression, set_up
 from .scores import log_rank
 
 BASELINES = ("covariates", "mean_expression", "lasso", "elastic_net")
@@ -152,10 +151,6 @@ def _best_regression(
     candidates: Sequence[Floats], subjects: Subjects, train: Bools, settings: Settings
 ) -> tuple[int, Floats]:
     """Choose the loadings of the highest marginal likelihood, and score all subjects by them."""
-    outcome, covariates, found = subjects.subset(train).outcome(), subjects.covariates, []
-    for loadings in candidates:
-        regression = set_up(outcome, loadings[train], covariates[train], not settings.published)
-        fit = fit_regression(regression, loadings[train], settings.priors)
-        found.append((fit.evidence, linear_predictor(regression.unscaled(fit.coefficients), loadings, covariates)))
-    best = int(np.argmax([evidence for evidence, _ in found]))
-    return best, found[best][1]
+    fits = [settings.predictive_fit(subjects.subset(train), loadings[train]) for loadings in candidates]
+    best = int(np.argmax([evidence for _, evidence in fits]))
+    return best, linear_predictor(fits[best][0], candidates[best], subjects.covariates)

@@ -1,17 +1,19 @@
 """Effective samples a second, and the time and memory of fitting, predicting and cross-validating."""
 
+import resource
 import time
 from collections.abc import Callable
 from functools import partial
 
-from common import peak_bytes, print_table, seconds
+from common import print_table, seconds
 
 import scspatialde as ssd
 
-SURVIVAL = {"duration": "months", "event": "died", "covariates": ["age", "sex"]}
+SURVIVAL = {"duration": "months", "event": "died", "covariates": ["age"]}
 #: Subjects, genes and subnetworks.
 SAMPLED = [(253, 29, 2), (26, 140, 4)]
-TIMED = [(250, 30, 3), (100, 1000, 4)]
+#: Subjects and genes.
+TIMED = [(250, 30), (100, 1000)]
 
 
 def sampling(n_subjects: int, n_genes: int, n_subnetworks: int) -> dict[str, float]:
@@ -24,15 +26,19 @@ def sampling(n_subjects: int, n_genes: int, n_subnetworks: int) -> dict[str, flo
 
 
 def once(job: Callable[[], object], name: str) -> dict[str, float]:
-    """Return wall time, and the peak memory of a second run."""
+    """Return wall time, and the process's peak memory so far, input included, as Linux counts it."""
     started = time.perf_counter()
     job()
-    return {f"{name} s": time.perf_counter() - started, f"{name} GB": peak_bytes(job) / 1e9}
+    return {
+        f"{name} s": time.perf_counter() - started,
+        f"{name} GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
+    }
 
 
-def timing(n_subjects: int, n_genes: int, n_subnetworks: int) -> dict[str, float]:
-    """Run the three tools with their defaults, on survival."""
-    cohort = ssd.datasets.network_cohort(n_subjects=n_subjects, n_genes=n_genes, n_subnetworks=n_subnetworks)
+def timing(n_subjects: int, n_genes: int) -> dict[str, float]:
+    """Run the three tools with their defaults, on survival and on networks built from cells."""
+    cells = ssd.datasets.patient_cohort(n_patients=n_subjects, n_genes=n_genes, mean_count=1)
+    cohort = ssd.pp.coexpression(cells, subject_key="patient", library_key="section")
     return (
         once(lambda: ssd.tl.bsnmani(cohort, **SURVIVAL), "bsnmani")
         | once(lambda: ssd.tl.predict(cohort, cohort), "predict")
@@ -42,4 +48,4 @@ def timing(n_subjects: int, n_genes: int, n_subnetworks: int) -> dict[str, float
 
 if __name__ == "__main__":
     for measure, sizes in [(sampling, SAMPLED), (timing, TIMED)]:
-        print_table({str(size): [measure(*size)] for size in sizes}, "Subjects, genes, subnetworks")
+        print_table({str(size): [measure(*size)] for size in sizes}, "Size")

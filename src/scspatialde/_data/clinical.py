@@ -54,14 +54,11 @@ def read_clinical(
 
     times, level = None, None
     if duration is not None and event is not None:
-        kind, times, (y, level) = (
-            SURVIVAL,
-            _numbers(cohort, duration, "duration"),
-            _indicator(cohort, event, "event", positive),
-        )
+        kind, times = SURVIVAL, _numbers(cohort, duration, "duration")
+        y, level = _indicator(cohort, event, "event", positive)
         if (times < 0).any() or not (times > 0).any():
             raise ValueError(f"`obs[{duration!r}]` must hold follow-up times, none negative. Set unknown ones to NaN.")
-    elif positive is not None or len(read_labels(cohort, str(outcome), "outcome").names) <= 2:
+    elif positive is not None or len({*map(str.casefold, read_labels(cohort, str(outcome), "outcome").names)}) <= 2:
         kind, (y, level) = BINARY, _indicator(cohort, str(outcome), "outcome", positive)
     else:
         kind, y = CONTINUOUS, _numbers(cohort, str(outcome), "outcome")
@@ -146,9 +143,7 @@ def _indicator(cohort: AnnData, key: str, argument: str, positive: object) -> tu
                 f"`obs[{key!r}]` has more than two values: {names[:6]}. Set those that are unknown to NaN, and join "
                 "the rest into two."
             )
-    elif (REVERSED.search(key) and not set(folded) & WORDS_OF_DEATH) or not (
-        set(folded) <= YES | NO or (len(names) == 1 and argument == "outcome")
-    ):
+    elif not _is_plain(key, set(folded), is_event=argument == "event"):
         raise ValueError(
             f"It is not clear which value of `obs[{key!r}]` is the {'event' if argument == 'event' else 'case'}. "
             f"Pass it as `positive`. {suggest('', names)}"
@@ -157,6 +152,13 @@ def _indicator(cohort: AnnData, key: str, argument: str, positive: object) -> tu
         is_positive = [name in YES for name in folded]
         level = next((name for name in names if name.casefold() in YES), "")
     return np.append(np.array(is_positive, dtype=np.float64), np.nan)[codes], level
+
+
+def _is_plain(key: str, values: set[str], *, is_event: bool) -> bool:
+    """Tell whether the values leave no doubt. An outcome of one class is refused later, for that reason."""
+    if REVERSED.search(key) and not values & WORDS_OF_DEATH:
+        return False
+    return values <= YES | NO or (len(values) == 1 and not is_event)
 
 
 def _warn_of_technical_links(obs: pd.DataFrame, subjects: Subjects) -> None:

@@ -119,7 +119,9 @@ def _describe_fault(found: Survey, allow_logs: bool) -> str | None:
     totals = found.totals[found.totals > 0]
     if found.fraction and (found.largest > MAX_LOG or np.ptp(totals) < 1e-4 * totals.max()):
         return "looks normalised but not log-transformed"
-    return f"holds values up to {found.largest:.3g}, above the limit of {MAX_COUNT:g}" * (found.largest > MAX_COUNT)
+    if found.largest > MAX_COUNT:
+        return f"holds values up to {found.largest:.3g}, above the limit of {MAX_COUNT:g}"
+    return None
 
 
 def _log_base(adata: AnnData, found: Survey) -> float:

@@ -13,7 +13,7 @@ from .._data.fits import check_free, read_edges, read_settings, write_info
 from .._data.options import Variant, check_adata, check_count, logger, resolve_n_jobs, suggest
 from ._bsnmani_tables import summarise
 
-MIN_DRAWS, MIN_RESAMPLES = 100, 20
+MIN_DRAWS, MIN_RESAMPLES, MANY_GENES = 100, 20, 500
 #: Of all draws together.
 MAX_DRAW_BYTES = 2**32
 
@@ -32,7 +32,7 @@ def bsnmani(
     variant: Variant = "default",
     sampler: Literal["auto", "gibbs", "hamiltonian"] = "auto",
     n_chains: int = 4,
-    n_draws: int = 500,
+    n_draws: int | None = None,
     n_resamples: int | None = None,
     network_key: str = NETWORK_KEY,
     key_added: str = "bsnmani",
@@ -69,7 +69,7 @@ def bsnmani(
     sampler
         Exact Gibbs steps, or Hamiltonian ones through the polar expansion, which ``"auto"`` takes above 64 genes.
     n_chains, n_draws
-        Chains, and draws kept from each.
+        Chains, and draws kept from each: by default 500, or 250 above 500 genes.
     n_resamples
         Refits to resampled subjects, which give the intervals: by default 100, and as published 0.
     network_key
@@ -104,7 +104,7 @@ def bsnmani(
         joint=not settings.published if joint is None else bool(joint),
         exact=cohort.n_vars <= MAX_GIBBS_GENES if sampler == "auto" else sampler == "gibbs",
         n_chains=n_chains,
-        n_draws=n_draws,
+        n_draws=(500 if cohort.n_vars <= MANY_GENES else 250) if n_draws is None else n_draws,
         n_resamples=100 * (not settings.published) if n_resamples is None else n_resamples,
         n_jobs=resolve_n_jobs(n_jobs),
     )

@@ -128,6 +128,12 @@ def test_spellings_of_a_binary_outcome(cohort, levels, positive):
     pd.testing.assert_frame_equal(validate(cohort, outcome="relapse", positive=positive, baselines=()), expected)
 
 
+def test_mixed_letter_case_is_one_level(cohort):
+    expected = validate(cohort, outcome="relapse", baselines=())
+    cohort.obs["relapse"] = np.where(cohort.obs["relapse"], np.resize(["yes", "Yes"], 60), "no")
+    pd.testing.assert_frame_equal(validate(cohort, outcome="relapse", baselines=()), expected)
+
+
 def spoil(name, value):
     def change(cohort):
         cohort.obsm["network"][3, 1, 2] = value

@@ -76,7 +76,7 @@ def set_up(outcome: Outcome, loadings: Floats, covariates: Floats, standardise: 
         if outcome.kind == CONTINUOUS:
             y_centre, y_scale = outcome.y.mean(), outcome.y.std() or 1.0
             outcome = outcome._replace(y=(outcome.y - y_centre) / y_scale)
-    scaled = ((raw - centre) / scale)[:, loadings.shape[1] :]
+    scaled = (covariates - centre[loadings.shape[1] :]) / scale[loadings.shape[1] :]
     if outcome.kind != SURVIVAL:
         scaled, centre, scale = np.column_stack([scaled, np.ones(len(raw))]), np.append(centre, 0), np.append(scale, 1)
     return Regression(outcome, scaled, centre, scale, y_centre, y_scale)

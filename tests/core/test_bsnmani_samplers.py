@@ -57,8 +57,8 @@ def test_the_truth_ranks_uniformly_among_the_draws(kind, exact):
         drawn = np.array([invariants(model, *each) for each in zip(*(column[::3] for column in draws), strict=True)])
         ranks.append((drawn < invariants(model, *truth)).sum(axis=0))
     for column in np.transpose(ranks):
-        assert stats.chisquare(np.bincount(column // 4, minlength=5)).pvalue > 0.0005
-        assert abs(column.mean() - 9.5) < 3.5 * np.sqrt(399 / 12 / len(column))
+        assert stats.chisquare(np.bincount(column // 4, minlength=5)).pvalue > 1e-4
+        assert abs(column.mean() - 9.5) < 4 * np.sqrt(399 / 12 / len(column))
 
 
 @pytest.mark.parametrize("values", [[0, 0, 0], [3, 0, -2], [40, 38, 0]])

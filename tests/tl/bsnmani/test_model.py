@@ -123,7 +123,7 @@ def test_centring_finds_what_differs_under_a_large_shared_network(cohort):
 def test_surplus_subnetworks_are_named(cohort, caplog):
     fit(cohort, n_subnetworks=6, n_draws=300)
     assert "do not determine" in caplog.text
-    assert "subnetwork_1'" not in caplog.text
+    assert any(f"subnetwork_{number + 1}" in caplog.text for number in set(range(6)) - set(matched(cohort)))
 
 
 def test_separation_and_gaps_give_finite_estimates(cohort):

@@ -157,5 +157,6 @@ def test_a_few_huge_counts_are_no_evidence_across_subjects(n_cells):
     adata.X = adata.X.toarray()
     adata.X[np.arange(30) + 200 * np.arange(n_cells)[:, None], np.arange(30)] = 1e5
     table = degman(adata, subject_key="subject")[:30]
-    assert table["log2fc_pval"].min() > 0.005
-    assert (table["log2fc_high"] > 0).mean() > 0.9
+    assert not table["hit"].any()
+    assert (table["pval"] > 0.05).mean() > 0.9
+    assert (table["log2fc_high"] > 0).equals(table["log2fc_pval"] > 0.05)

@@ -14,7 +14,7 @@ from ..pvalues import cauchy_combination
 from ..subjects.composition import TYPICAL_VARIANCE
 from ..subjects.groups import replicated_groups
 from ..subjects.inference import Contrasts, compare_subjects, expand, no_contrasts
-from ..subjects.rates import Rates, compare_rates, excess_variance, working_effects
+from ..subjects.rates import Rates, compare_rates, excess_variance, limit_evidence, working_effects
 from ..subjects.regression import Design
 from ..types import Bools, Floats, Ints
 from .laws import NB, digamma, fit_law
@@ -114,6 +114,7 @@ def subject_tests(
     shaped = genes & ~np.isnan(spreads[0][:, 0])
     spread = no_contrasts(len(genes), design)
     if shaped.any():
-        spread = expand(compare(spreads[0][genes], spreads[1][genes], False, shaped[genes]), shaped, design)
+        found = expand(compare(spreads[0][genes], spreads[1][genes], False, shaped[genes]), shaped[genes], design)
+        spread = expand(limit_evidence(found, rates, design), genes, design)
     pval = cauchy_combination(np.array([level.pval[:, 0], spread.pval[:, 0]]), CAUCHY_WEIGHTS)
     return SubjectTests(level, spread, pval, bool(replicated.all()))

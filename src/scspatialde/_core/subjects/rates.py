@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from ..types import Floats, Ints
 from .composition import TYPICAL_VARIANCE
-from .inference import Contrasts
+from .inference import INTERVAL_TAILS, Contrasts
 from .regression import Design
 
 
@@ -40,22 +40,28 @@ def compare_rates(rates: Rates, design: Design, compare: Callable[[Floats, Float
     first = compare(*working_effects(rates, design.group, TYPICAL_VARIANCE), False)
     # The second round linearises with each gene's own variance.
     found = compare(*working_effects(rates, design.group, first.subject_sd.mean(axis=1, keepdims=True) ** 2), True)
-    pval = np.maximum(found.pval, _least_pvalues(rates, design, found.estimate))
-    widening = np.where(pval > found.pval, ndtri(found.pval / 2) / ndtri(pval / 2), 1.0)
-    low, high = (found.estimate + widening * (end - found.estimate) for end in (found.low, found.high))
-    return found._replace(pval=pval, se=found.se * widening, low=low, high=high)
+    return limit_evidence(found, rates, design)
 
 
-def _least_pvalues(rates: Rates, design: Design, estimate: Floats) -> Floats:
-    """Return the chance that all the cells that hold a gene's counts would fall on the higher side of a contrast.
+def limit_evidence(found: Contrasts, rates: Rates, design: Design) -> Contrasts:
+    """Raise each p to the chance that all the cells that hold the gene's counts would fall on the higher side.
 
-    No test can honestly give less. It matters where a few cells, such as doublets, hold most of the counts.
+    This matters where a few cells, such as doublets, hold most of the counts. Errors and intervals widen to match.
     """
     above, below = design.weights > 1e-9, design.weights < -1e-9
     total, squares = (x @ (above | below) for x in (rates.counts, rates.counts + rates.counts**2 * rates.excess))
     share = rates.exposure @ above / (rates.exposure @ (above | below))
+    n_cells = total**2 / np.maximum(squares, 1)
     # At most a half, so that intervals stay finite.
-    return np.minimum(2 * np.where(estimate > 0, share, 1 - share) ** (total**2 / np.maximum(squares, 1)), 0.5)
+    least = np.minimum(2 * np.where(found.estimate > 0, share, 1 - share) ** n_cells, 0.5)
+    se = np.where(least > found.pval, np.abs(found.estimate / ndtri(least / 2)), 0)
+    low, high = (found.estimate + ndtri(level) * se for level in INTERVAL_TAILS)
+    return found._replace(
+        pval=np.maximum(found.pval, least),
+        se=np.maximum(found.se, se),
+        low=np.minimum(found.low, low),
+        high=np.maximum(found.high, high),
+    )
 
 
 def working_effects(rates: Rates, group: Ints, subject_variance: Floats | float) -> tuple[Floats, Floats]:

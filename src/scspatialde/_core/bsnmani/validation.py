@@ -96,7 +96,7 @@ def run_folds(
             scores[name] = linear_predictor(coefficients, features, covariates)
         return Fold(loadings, chosen, scores)
 
-    tasks = list(enumerate(rng.spawn(fold.max() + 1)))
+    tasks = list(enumerate(rng.spawn(int(fold.max()) + 1)))
     return Repeat(subjects.kind, fold, map_tasks(run, tasks, n_jobs, "Cross-validating", "fold"))
 
 

@@ -81,7 +81,7 @@ def _dip(cells: Ints) -> int:
         for start in range(1 + width, len(cells) - 2 * width + 1):
             left, right = 0, 0
             for other in range(1, len(cells) - width + 1):
-                height = cells[other : other + width].sum()
+                height = int(cells[other : other + width].sum())
                 left = max(left, height) if other + width <= start else left
                 right = max(right, height) if other >= start + width else right
             peak, dip = min(left, right), cells[start : start + width].sum()

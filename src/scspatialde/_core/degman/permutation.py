@@ -30,7 +30,7 @@ def permutation_test(pooled: Pooled, observed: Ints, most: int, seed: np.uint64)
     first, second = np.empty_like(observed), np.empty_like(observed)
     p, q = np.empty(len(observed)), np.empty(len(observed))
     statistic = blended_statistic(pooled, observed, second, p, q)
-    threshold, n_cells, n_drawn = statistic * (1 - TIE) - 1e-30, pooled.cells.sum(), observed.sum()
+    threshold, n_cells, n_drawn = statistic * (1 - TIE) - 1e-30, int(pooled.cells.sum()), int(observed.sum())
 
     # The fullest level takes the cells that are left, so only the others are counted through.
     fullest, n_histograms = int(pooled.cells.argmax()), 1.0
@@ -76,7 +76,7 @@ def _advance(first: Ints, cells: Ints, n_drawn: int, skipped: int) -> None:
 
 @kernel
 def _probability(cells: Ints, first: Ints) -> float:
-    total = -log_choose(cells.sum(), first.sum())
+    total = -log_choose(int(cells.sum()), int(first.sum()))
     for level in range(len(cells)):
         total += log_choose(cells[level], first[level])
     return math.exp(total)

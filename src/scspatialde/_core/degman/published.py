@@ -91,7 +91,7 @@ def published_test(observed: Ints, other: Ints, tolerance: float, n_permutations
     threshold = fitted_statistic(levels, observed, other, tolerance, p, q) * (1 + TIE)
     first, second, larger, state = np.empty_like(observed), np.empty_like(observed), 0, seed
     for _ in range(n_permutations):
-        state = shuffle(pooled, pooled.sum(), observed.sum(), first, state)
+        state = shuffle(pooled, int(pooled.sum()), int(observed.sum()), first, state)
         for level in range(len(first)):
             second[level] = pooled[level] - first[level]
         larger += fitted_statistic(levels, first, second, tolerance, p, q) > threshold

@@ -56,6 +56,12 @@ def add_to_totals(tile: Tile, weight: Floats, totals: Floats) -> None:
     totals[cell] += total
 
 
+def members(label: Ints) -> list[Ints]:
+    """Return the positions of each label that occurs, in order."""
+    order = np.argsort(label, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(label[order])) + 1)
+
+
 def sum_by(group: Ints, values: Floats) -> Floats:
     """Sum one value a cell by group."""
     return np.asarray(np.bincount(group, values), dtype=np.float64)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
@@ -11,7 +10,8 @@ from .._core.bsnmani.fit import Settings
 from .._core.bsnmani.networks import pack
 from .._core.types import Floats, Ints
 from .cohort import POSITION, read_networks
-from .options import FORMAT_VERSION, check_count, check_key, check_variant, suggest
+from .options import check_count, check_key, check_variant, suggest
+from .results import check_format
 
 MIN_GENES, MIN_SUBJECTS, MAX_SUBJECTS, MAX_SUBNETWORKS = 3, 2, 10_000, 30
 
@@ -71,22 +71,13 @@ def check_free(cohort: AnnData, key: str, tool: str, slots: Mapping[str, str]) -
             raise ValueError(f"`{slot}[{name!r}]` holds something else, which would be lost. Change `key_added`.")
 
 
-def write_info(cohort: AnnData, key: str, params: Mapping[str, Any], **entries: Any) -> None:
-    """Store what is not laid out by subject or gene."""
-    for value in entries.values():
-        if isinstance(value, pd.DataFrame):
-            value.index = pd.Index(np.arange(len(value)).astype(str), dtype=object)
-    cohort.uns[key] = {"format_version": FORMAT_VERSION, "params": dict(params), **entries}
-
-
 def read_fit(cohort: AnnData, key: str, tool: str) -> dict[str, Any]:
     """Return ``uns[key]``, or say which call makes it."""
     if _tool_of(info := cohort.uns.get(key)) != tool:
         stored = [name for name, value in cohort.uns.items() if _tool_of(value) == tool]
         remedy = f"Or pass another `key`. {suggest(key, stored)}" if stored else ""
         raise KeyError(f"No results of `tl.{tool}` under {key!r}. Run it first. {remedy}".strip())
-    if info["format_version"] > FORMAT_VERSION:
-        raise ValueError(f"The results under {key!r} were written by a newer scspatialde. Upgrade to read them.")
+    check_format(info, key)
     return dict(info)
 
 

@@ -101,11 +101,22 @@ def write_results(adata: AnnData, key: str, results: Collected, info: Mapping[st
         adata.varm[_table_key(key, number)] = table
     for name, array in results.arrays.items():
         adata.varm[f"{key}_{name}"] = array
+    write_info(adata, key, **info, **results.info)
+
+
+def write_info(adata: AnnData, key: str, **entries: Any) -> None:
+    """Store what is not laid out by cell, subject or gene, with the format's version."""
     stored = {
         name: value.set_axis(np.arange(len(value)).astype(str)) if isinstance(value, pd.DataFrame) else value
-        for name, value in results.info.items()
+        for name, value in entries.items()
     }
-    adata.uns[key] = {"format_version": FORMAT_VERSION, **info, **stored}
+    adata.uns[key] = {"format_version": FORMAT_VERSION, **stored}
+
+
+def check_format(info: Mapping[str, Any], key: str) -> None:
+    """Refuse results of a later format."""
+    if info["format_version"] > FORMAT_VERSION:
+        raise ValueError(f"The results under {key!r} were written by a newer scspatialde. Upgrade to read them.")
 
 
 def read_info(adata: AnnData, key: str, tool: str | None = None) -> dict[str, Any]:
@@ -115,9 +126,7 @@ def read_info(adata: AnnData, key: str, tool: str | None = None) -> dict[str, An
         remedy = f"Or pass another `key`. {suggest(key, stored)}" if stored else ""
         needed = tool or ("degman" if key == "degman" else "spatialdenet")
         raise KeyError(f"No results under {key!r}. Run `scspatialde.tl.{needed}` first. {remedy}".strip())
-    info = adata.uns[key]
-    if info["format_version"] > FORMAT_VERSION:
-        raise ValueError(f"The results under {key!r} were written by a newer scspatialde. Upgrade to read them.")
+    check_format(info := adata.uns[key], key)
     if tool not in (None, writer := info["params"]["tool"]):
         raise ValueError(f"This needs results of `tl.{tool}`; those under {key!r} are of `tl.{writer}`.")
     return dict(info)

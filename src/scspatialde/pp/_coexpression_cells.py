@@ -8,9 +8,9 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._core.coexpression.builders import Settings
-from .._core.coexpression.cells import Cells, Normalize, members
+from .._core.coexpression.cells import Cells, Normalize
 from .._core.coexpression.neighborhoods import SPACING_NEIGHBOR, neighbor_distances
-from .._core.counts import Survey
+from .._core.counts import Survey, members
 from .._core.tiles import Matrix
 from .._core.types import Bools, Floats, Ints
 from .._data.counts import read_counts, read_size_factors, read_values

@@ -9,8 +9,9 @@ from threadpoolctl import threadpool_limits
 from .._core.bsnmani.fit import MAX_GIBBS_GENES, Sampling, fit_cohort
 from .._data.clinical import read_clinical
 from .._data.cohort import NETWORK_KEY, builder_of
-from .._data.fits import check_free, read_edges, read_settings, write_info
+from .._data.fits import check_free, read_edges, read_settings
 from .._data.options import Variant, check_adata, check_count, logger, resolve_n_jobs, suggest
+from .._data.results import write_info
 from ._bsnmani_tables import summarise
 
 MIN_DRAWS, MIN_RESAMPLES, MANY_GENES = 100, 20, 500
@@ -136,7 +137,9 @@ def bsnmani(
     }
     cohort.obsm[f"X_{key_added}"], cohort.varm[key_added] = posterior.loadings, posterior.projection.u.copy()
     n_left_out = cohort.n_obs - len(clinical.rows) if clinical else 0
-    write_info(cohort, key_added, params, n_left_out=n_left_out, builder=builder_of(cohort, network_key), **summary)
+    write_info(
+        cohort, key_added, params=params, n_left_out=n_left_out, builder=builder_of(cohort, network_key), **summary
+    )
     logger.info("Fitted in %.1f s. Subjects left out of the regression: %d.", time.perf_counter() - started, n_left_out)
 
 

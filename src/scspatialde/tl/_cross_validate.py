@@ -21,8 +21,9 @@ from .._core.compute import progress
 from .._core.types import Floats, Ints
 from .._data.clinical import read_clinical
 from .._data.cohort import NETWORK_KEY
-from .._data.fits import check_free, read_edges, read_settings, write_info
+from .._data.fits import check_free, read_edges, read_settings
 from .._data.options import Variant, check_adata, check_count, logger, resolve_n_jobs, suggest
+from .._data.results import write_info
 
 #: Fewer of either class, or fewer events, leave nothing to learn from once one is held out.
 MIN_EVENTS = 4
@@ -144,7 +145,7 @@ def cross_validate(
         cohort.obs[f"{key_added}_risk"] = pd.Categorical.from_codes(codes, ["low", "high"])
     elif f"{key_added}_risk" in cohort.obs:
         del cohort.obs[f"{key_added}_risk"]
-    write_info(cohort, key_added, params, n_left_out=cohort.n_obs - len(rows), **entries)
+    write_info(cohort, key_added, params=params, n_left_out=cohort.n_obs - len(rows), **entries)
     logger.info("Done in %.1f s. Subjects left out: %d.", time.perf_counter() - started, cohort.n_obs - len(rows))
 
 

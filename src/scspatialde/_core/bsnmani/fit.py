@@ -11,6 +11,7 @@ from .mode import RIDGE, explained, find_subnetworks, refit
 from .networks import Networks, best_loadings
 from .outcomes import Subjects
 from .regression import Priors, Regression, fit_regression, set_up
+from .scores import resampling_weights
 from .stiefel import aligned, polar, preconditioner
 
 #: Hamiltonian steps are faster from about 40 genes on, but exact ones cope better with surplus subnetworks.
@@ -145,7 +146,7 @@ def fit_cohort(
         fit = fit_regression(regression, loadings[rows[chosen]], settings.priors)
         return found, regression.unscaled(fit.coefficients)
 
-    weights = rng.multinomial(len(edges), np.full(len(edges), 1 / len(edges)), sampling.n_resamples).astype(np.float64)
+    weights = resampling_weights(len(edges), sampling.n_resamples, rng)
     resampled = map_tasks(resample, list(weights), n_jobs, "Resampling subjects", "fit")
     resampled_u = np.reshape([each[0] for each in resampled], (len(weights), *u.shape))
     resampled_coefficients = np.reshape([each[1] for each in resampled], (len(weights), draws.coefficients.shape[-1]))

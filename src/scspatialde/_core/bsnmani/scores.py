@@ -12,10 +12,14 @@ WIDENING = np.sqrt(2)
 CHI_SQUARE_95 = 3.84
 
 
+def resampling_weights(n_subjects: int, n_resamples: int, rng: np.random.Generator) -> Floats:
+    """Return how often each subject is drawn, resamplings by subjects."""
+    return rng.multinomial(n_subjects, np.full(n_subjects, 1 / n_subjects), n_resamples).astype(np.float64)
+
+
 def bootstrap_weights(n_subjects: int, rng: np.random.Generator) -> Floats:
     """Return how often each subject counts: once in the first row, and then in each resampling."""
-    drawn = rng.multinomial(n_subjects, np.full(n_subjects, 1 / n_subjects), N_RESAMPLES)
-    return np.vstack([np.ones(n_subjects), drawn])
+    return np.vstack([np.ones(n_subjects), resampling_weights(n_subjects, N_RESAMPLES, rng)])
 
 
 def metrics(

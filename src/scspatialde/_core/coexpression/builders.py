@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from ..counts import members
 from ..types import Floats
-from .cells import Cells, Normalize, constant_genes, members, normalise
+from .cells import Cells, Normalize, constant_genes, normalise
 from .correlation import Correlation, bicor, dense_rows, pearson, slabs, without
 from .factors import fit_factors
 from .metacells import FindNeighbors, averaging_matrix, choose_metacells, principal_components

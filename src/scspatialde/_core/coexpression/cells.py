@@ -27,12 +27,6 @@ class Cells(NamedTuple):
         return Cells(self.values[rows], self.depth[rows], self.xy[rows], self.section[rows], self.cluster[rows])
 
 
-def members(label: Ints) -> list[Ints]:
-    """Return the positions of each label that occurs, in order."""
-    order = np.argsort(label, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(label[order])) + 1)
-
-
 def normalise(values: csr_array, depth: Floats, how: Normalize) -> csr_array:
     """Return log(1 + value / depth), or the values themselves."""
     if how == "none":

@@ -11,8 +11,9 @@ from scipy.sparse import block_diag, csr_array
 from scipy.spatial import ConvexHull, KDTree
 from scipy.spatial.distance import cdist, pdist
 
+from ..counts import members
 from ..types import Floats
-from .cells import Cells, members
+from .cells import Cells
 from .correlation import slabs
 from .neighborhoods import Neighborhoods
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from ..counts import add_to_totals, sum_by
+from ..counts import add_to_totals, members, sum_by
 from ..tiles import Matrix, tiles
 from ..types import Floats, Ints
 from .unchanged import unchanged_ratio
@@ -55,11 +55,11 @@ def keep_probabilities(depths: Depths, sample: Ints, group: Ints) -> Floats:
     Depths are matched quantile by quantile, between the medians of each group's samples. Matching the groups' pooled
     cells would give every sample of one group the spread that an odd sample lends to the other.
     """
-    members = np.split(np.argsort(sample, kind="stable"), np.bincount(sample).cumsum()[:-1])
-    noise = depths.noise[group] / [depths.values[cells].mean() for cells in members]
+    samples = members(sample)
+    noise = depths.noise[group] / [depths.values[cells].mean() for cells in samples]
     excess = np.maximum(noise - min(np.median(noise[group == side]) for side in (0, 1)), 0)
     curves, rank = np.empty((len(group), len(QUANTILES))), np.empty(len(sample))
-    for cells, curve, its_excess in zip(members, curves, excess, strict=True):
+    for cells, curve, its_excess in zip(samples, curves, excess, strict=True):
         ordered = np.sort(values := depths.values[cells])
         rank[cells] = (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / 2
         rank[cells] /= len(cells)

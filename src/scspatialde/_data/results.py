@@ -31,12 +31,14 @@ class Status(StrEnum):
     TOO_FEW_CELLS = "too_few_cells"
     NOT_CONVERGED = "not_converged"
     FILTERED = "filtered"
+    NOT_ESTIMABLE = "not_estimable"
 
 
 STATUS_DTYPE = pd.CategoricalDtype([status.value for status in Status])
 #: anndata drops unused categories when it subsets, so they are put back on reading.
 CATEGORIES = {
     "status": STATUS_DTYPE,
+    "cause": pd.CategoricalDtype(["within", "mix", "both"]),
     "change": pd.CategoricalDtype(CHANGES),
     "pval_method": pd.CategoricalDtype(METHODS),
     "family_reference": pd.CategoricalDtype(FAMILIES),

@@ -31,9 +31,9 @@ def small_case(seed, n_nodes, n_cells, log_mean, depth_sd=0.5):
     mean = np.exp(log_mean + log_depth + field[node] + 0.4 * (sample > 1))
     y = rng.negative_binomial(2, 2 / (2 + mean)) * (rng.random(n_cells) < 0.85)
 
-    patches, spread = place_knots(node, sample, log_depth)
-    model = default_model(patches, links, features, rng)
-    fits = fit_genes(sparse.csr_array(y[:, None].astype(np.float32)), spread, model, 1, "")
+    patches, spread = place_knots(np.arange(n_cells), node, sample, log_depth, np.empty((n_cells, 0)), 0 * node)
+    model = default_model(patches, links, features, False, rng)
+    fits, field = fit_genes(sparse.csr_array(y[:, None].astype(np.float32)), spread, model, 1, "")
     assert fits.converged[0]
 
     own, none = np.eye(4)[sample], np.zeros((n_cells, 4))
@@ -41,7 +41,7 @@ def small_case(seed, n_nodes, n_cells, log_mean, depth_sd=0.5):
     count = np.column_stack([none, own, features[node], 0 * y, 0 * y])
     centres = special.logit(((y > 0).sum() + 0.5) / (n_cells + 1)), np.log((y.sum() + 0.5) / np.exp(log_depth).sum())
     priors = np.diag([1 / 9] * 8 + [1 / 4] * 2 + [1, 0]), np.array([*np.repeat(centres, 4), 0, 0, 1, 0]), 0.01
-    return fits, DenseModel(y, log_depth, node, links.toarray(), activation, count, *priors), sample
+    return fits, DenseModel(y, log_depth, node, links.toarray(), activation, count, *priors), field[0]
 
 
 def fitted_contrast(fits, part):
@@ -62,7 +62,7 @@ def overall_contrast(dense, x):
     [(24, 0.5, 0.5), (24, -1.5, 0.5), (24, 3.0, 0.5), (24, 0.0, 1.5), (120, 0.5, 0.5)],
 )
 def test_default_model_matches_the_dense_fit(n_nodes, log_mean, depth_sd):
-    fits, dense, _ = small_case(1, n_nodes, 2400, log_mean, depth_sd)
+    fits, dense, fitted_field = small_case(1, n_nodes, 2400, log_mean, depth_sd)
     x, covariance = dense.mode(fits.tau[0])
     gradients = {part: np.zeros(len(x)) for part in (ACTIVATION, COUNT)}
     gradients[ACTIVATION][:4], gradients[COUNT][4:8] = CONTRAST, CONTRAST
@@ -76,7 +76,7 @@ def test_default_model_matches_the_dense_fit(n_nodes, log_mean, depth_sd):
         assert estimate == pytest.approx(expected[part], abs=0.05 * se)
     assert np.log(fits.size[0]) == pytest.approx(x[11], abs=0.1 * np.sqrt(covariance[11, 11]))
     field = dense.designs[1][:n_nodes, 8:10] @ x[8:10] + dense.basis @ x[12:]
-    np.testing.assert_allclose(fits.field[0], field, atol=0.02)
+    np.testing.assert_allclose(fitted_field, field, atol=0.02)
 
 
 @pytest.mark.parametrize("n_nodes", [24, 120])

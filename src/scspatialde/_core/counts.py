@@ -67,6 +67,11 @@ def sum_by(group: Ints, values: Floats) -> Floats:
     return np.asarray(np.bincount(group, values), dtype=np.float64)
 
 
+def indicator(labels: Ints, n_labels: int) -> csr_array:
+    """Return items by labels, with 1 where the item has the label."""
+    return csr_array((np.ones(len(labels)), (np.arange(len(labels)), labels)), shape=(len(labels), n_labels))
+
+
 def group_sums(counts: csr_array, group: Ints, n_groups: int) -> Floats:
     """Sum the counts, groups by genes. Cells of group -1 are left out."""
     sums = np.zeros((n_groups, counts.shape[1]))

@@ -1,6 +1,6 @@
 """Read and check the counts and the size factors."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,16 @@ from .._core.counts import Survey, survey
 from .._core.tiles import Matrix
 from .._core.types import Bools, Floats
 from .labels import read_column
-from .options import suggest
+from .options import logger, suggest
 
 #: Sums of larger numbers would not be exact, and no instrument gives them.
 MAX_COUNT = 1e12
 #: Larger values are not logs: a million counts are 20 in log2.
 MAX_LOG = 32
+#: A marker that hardly varies must not outweigh all others.
+MIN_SQUARED_CV = 0.05
+
+Family = Literal["negative_binomial", "lognormal"]
 
 
 class Counts(NamedTuple):
@@ -26,6 +30,8 @@ class Counts(NamedTuple):
     totals: Floats
     #: None for raw counts. Otherwise the matrix holds logs, to this base, of 1 plus the counts.
     log_base: float | None = None
+    #: For intensities: what each gene's values were divided by, so that they vary as much as Poisson counts do.
+    unit: Floats | None = None
 
 
 def read_counts(adata: AnnData, layer: str | None, *, by_rows: bool = False, allow_logs: bool = False) -> Counts:
@@ -35,8 +41,38 @@ def read_counts(adata: AnnData, layer: str | None, *, by_rows: bool = False, all
     found = survey(matrix)
     if fault := _describe_fault(found, allow_logs):
         need = "raw counts or their logs" if allow_logs else "raw counts"
-        raise ValueError(f"{name} {fault}, and the model needs {need}. {_where_counts_are(adata, layers)}")
+        remedy = _where_counts_are(adata, layers)
+        if by_rows and found.fraction and found.smallest >= 0:
+            remedy += " For intensities, pass `family='lognormal'`."
+        raise ValueError(f"{name} {fault}, and the model needs {need}. {remedy}")
     return Counts(matrix, found.totals, None if found.are_counts else _log_base(adata, found))
+
+
+def read_family(adata: AnnData, layer: str | None, family: Family) -> Counts:
+    """Return counts or intensities as CSR."""
+    if family not in get_args(Family):
+        raise ValueError(f"Unknown `family` {family!r}. {suggest(family, get_args(Family))}")
+    return _read_intensities(adata, layer) if family == "lognormal" else read_counts(adata, layer, by_rows=True)
+
+
+def _read_intensities(adata: AnnData, layer: str | None) -> Counts:
+    """Return ``X`` or a layer as a CSR copy on the linear scale, each gene in a unit that makes it like counts."""
+    matrix, found = read_values(adata, layer)
+    if found.smallest < 0:
+        raise ValueError(
+            f"{_find_matrix(adata, layer)[1]} holds negative values, so it looks scaled, and the model needs "
+            "intensities from 0 up. Pass the `layer` that has them from before scaling."
+        )
+    matrix = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+    if layer is None and "log1p" in adata.uns and found.fraction and found.largest <= MAX_LOG:
+        logger.info("Undoing scanpy's log1p, so that fold changes are those of the values.")
+        matrix.data = np.expm1(matrix.data * np.log(_log_base(adata, found)))
+    mean = matrix.mean(axis=0)
+    mean[mean == 0] = 1
+    matrix.data /= mean[matrix.indices]
+    spread = np.maximum(matrix.power(2).mean(axis=0) - 1, MIN_SQUARED_CV)
+    matrix.data /= spread[matrix.indices]
+    return Counts(matrix, matrix.sum(axis=1), unit=mean * spread)
 
 
 def read_values(adata: AnnData, layer: str | None) -> tuple[Matrix, Survey]:

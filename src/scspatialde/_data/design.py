@@ -1,6 +1,6 @@
 """Which cells are compared with which: conditions, subjects, samples and splits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,8 @@ class Study(NamedTuple):
     has_subjects: bool
     #: Then no cell has condition 0, and each other is compared with all but itself.
     against_rest: bool
+    #: One code a cell for its values of all further variables of the design; -1 where one is missing.
+    stratum: Ints
 
     @property
     def min_cells(self) -> int:
@@ -40,12 +42,19 @@ class Study(NamedTuple):
 
     @property
     def labelled(self) -> Bools:
-        """Cells that have all three labels."""
-        return (self.condition.codes >= 0) & (self.subject.codes >= 0) & (self.split.codes >= 0)
+        """Cells that have all labels."""
+        return (self.condition.codes >= 0) & (self.subject.codes >= 0) & (self.split.codes >= 0) & (self.stratum >= 0)
+
+    @property
+    def sample_ids(self) -> Ints:
+        """One a cell, with a meaning only if it is labelled. They sort by condition, stratum and subject."""
+        return (self.condition.codes * (self.stratum.max() + 1) + self.stratum) * len(
+            self.subject.names
+        ) + self.subject.codes
 
 
 class Split(NamedTuple):
-    """The samples of one split. A sample is the cells of one subject in one condition."""
+    """The samples of one split. A sample is the cells of one subject in one condition and stratum."""
 
     name: str
     #: The positions of the cells that are in its samples, in order, and the sample of each.
@@ -55,14 +64,10 @@ class Split(NamedTuple):
     samples: pd.DataFrame
     #: The names of the conditions that are compared with the reference; none if the split lacks the reference.
     compared: list[str]
-    #: Its group 0 is the reference, and group k + 1 is ``compared[k]``.
+    #: Of the conditions alone. Its group 0 is the reference, and group k + 1 is ``compared[k]``.
     design: Design
-
-    def sample_of_all(self, n_cells: int) -> Ints:
-        """Return the sample of each cell of the whole object; -1 for those in none."""
-        sample = np.full(n_cells, -1)
-        sample[self.cells] = self.sample
-        return sample
+    #: The position of one cell of each sample.
+    first: Ints
 
 
 def read_study(
@@ -75,10 +80,13 @@ def read_study(
     *,
     allow_rest: bool = False,
 ) -> Study:
-    """Read the labels of the cells in ``mask``, and check that there is a reference and another condition."""
+    """Read the labels of the cells in ``mask``, and check that there is a reference and another condition.
+
+    Unless it stands for the rest, a ``reference`` of None is the first condition.
+    """
     codes, names = read_labels(adata, condition_key, "condition_key", mask)
     where = f"`obs[{condition_key!r}]`{'' if mask.all() else ' within `mask_obs`'}"
-    reference_name = find_label(reference, names)
+    reference_name = names[0] if reference is None and not allow_rest else find_label(reference, names)
     against_rest = allow_rest and (reference is None or (reference_name is None and reference == REST))
     if reference_name is None and not against_rest:
         raise ValueError(f"`reference={reference!r}` is not in {where}. {suggest(reference, names)}")
@@ -93,19 +101,28 @@ def read_study(
     whole = Labels(np.zeros(adata.n_obs, dtype=np.int64), [ALL_CELLS])
     subject = whole if subject_key is None else read_labels(adata, subject_key, "subject_key")
     split = whole if split_by is None else read_labels(adata, split_by, "split_by", mask)
-    study = Study(condition, subject, split, subject_key is not None, against_rest)
-    if (n_samples := len(pd.unique(_sample_ids(study)[study.labelled]))) > MAX_SAMPLES:
-        keys = " and ".join(repr(key) for key in (subject_key, condition_key) if key is not None)
-        raise ValueError(
-            f"The labels of {keys} form {n_samples:,} samples, and the limit is {MAX_SAMPLES}. "
-            "`subject_key` should name the animal or patient, and `condition_key` a few groups."
-        )
-    if (n_comparisons := len(split.names) * (len(condition.names) - 1)) > MAX_COMPARISONS:
-        raise ValueError(
-            f"{split_by!r} and {condition_key!r} ask for {n_comparisons:,} comparisons, and the limit is "
-            f"{MAX_COMPARISONS:,}. `split_by` should name groups of cells, such as their types."
-        )
+    study = Study(condition, subject, split, subject_key is not None, against_rest, whole.codes)
+    check_samples(study, [subject_key, condition_key])
     return study
+
+
+def check_samples(study: Study, keys: Sequence[str | None]) -> None:
+    """Refuse too many samples. ``keys`` are the columns that form them."""
+    if (n_samples := len(pd.unique(study.sample_ids[study.labelled]))) > MAX_SAMPLES:
+        raise ValueError(
+            f"The labels of {' and '.join(repr(key) for key in keys if key is not None)} form {n_samples:,} samples, "
+            f"and the limit is {MAX_SAMPLES}. `subject_key` should name the animal or patient, and `condition_key` a "
+            "few groups. Bin a column that differs from cell to cell."
+        )
+
+
+def check_comparisons(n_splits: int, n_contrasts: int) -> None:
+    """Refuse too many tables."""
+    if n_splits * n_contrasts > MAX_COMPARISONS:
+        raise ValueError(
+            f"{n_splits:,} splits and {n_contrasts:,} contrasts ask for {n_splits * n_contrasts:,} comparisons, and "
+            f"the limit is {MAX_COMPARISONS:,}. `split_by` should name groups of cells, such as their types."
+        )
 
 
 def pairs(study: Study) -> Iterator[Study]:
@@ -120,20 +137,20 @@ def pairs(study: Study) -> Iterator[Study]:
 
 def in_samples_with_counts(study: Study, depth: Floats) -> Bools:
     """Tell the labelled cells whose sample has any depth in their split."""
-    ids = np.where(study.labelled, _sample_ids(study) * len(study.split.names) + study.split.codes, -1)
+    ids = np.where(study.labelled, study.sample_ids * len(study.split.names) + study.split.codes, -1)
     return study.labelled & np.isin(ids, pd.unique(ids[depth > 0]))
 
 
 def make_splits(study: Study, usable: Bools) -> list[Split]:
     """Form the samples of each split from the ``usable`` cells."""
-    ids, cells = _sample_ids(study), np.flatnonzero(usable & study.labelled)
+    ids, cells = study.sample_ids, np.flatnonzero(usable & study.labelled)
     members = pd.Series(cells).groupby(study.split.codes[cells]).indices
     return [_make_split(study, name, cells[members.get(code, [])], ids) for code, name in enumerate(study.split.names)]
 
 
-def check_testable(study: Study, splits: list[Split]) -> None:
+def check_testable(study: Study, splits: list[Split], *, needs_reference: bool = True) -> None:
     """Refuse a study in which no split can be tested."""
-    if not any(split.compared for split in splits):
+    if not any(split.compared if needs_reference else split.samples["condition"].nunique() > 1 for split in splits):
         present = sorted({condition for split in splits for condition in split.samples["condition"]})
         raise ValueError(
             f"Nothing can be tested: {study.condition.names[0]!r} and another condition must each have "
@@ -167,20 +184,21 @@ def list_comparisons(study: Study, splits: list[Split]) -> pd.DataFrame:
             }
             sizes: dict[str, int] = {}
             for side in ("reference", "compared"):
-                n_cells = split.samples.loc[split.samples["condition"] == row[side], "n_cells"]
-                sizes |= {f"n_subjects_{side}": len(n_cells), f"n_cells_{side}": n_cells.sum()}
+                sizes |= side_sizes(side, split.samples[split.samples["condition"] == row[side]])
             rows.append(row | sizes)
     return pd.DataFrame(rows)
 
 
-def _sample_ids(study: Study) -> Ints:
-    return study.condition.codes * len(study.subject.names) + study.subject.codes
+def side_sizes(side: str, samples: pd.DataFrame) -> dict[str, int]:
+    """Count the subjects and cells on one side of a comparison."""
+    return {f"n_subjects_{side}": samples["subject"].nunique(), f"n_cells_{side}": samples["n_cells"].sum()}
 
 
 def _make_split(study: Study, name: str, cells: Ints, ids: Ints) -> Split:
-    found, inverse, n_cells = np.unique(ids[cells], return_inverse=True, return_counts=True)
+    _, first, inverse, n_cells = np.unique_all(ids[cells])
     kept = n_cells >= study.min_cells
-    condition, subject = np.divmod(found[kept], len(study.subject.names))
+    first = cells[first[kept]]
+    condition, subject = study.condition.codes[first], study.subject.codes[first]
     samples = pd.DataFrame(
         {
             "split": name,
@@ -193,4 +211,6 @@ def _make_split(study: Study, name: str, cells: Ints, ids: Ints) -> Split:
     compared = [study.condition.names[code] for code in present[1:]] if 0 in present else []
     means = np.eye(len(present))
     design = Design(means[condition], means[1:] - means[:1], subject, condition)
-    return Split(name, cells[kept[inverse]], (np.cumsum(kept) - 1)[inverse[kept[inverse]]], samples, compared, design)
+    return Split(
+        name, cells[kept[inverse]], (np.cumsum(kept) - 1)[inverse[kept[inverse]]], samples, compared, design, first
+    )

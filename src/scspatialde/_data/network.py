@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, csr_matrix
 
 from .._core.network.partition import MIN_CELLS_PER_NODE
 from .._core.types import Floats, Ints
-from .counts import Counts, read_counts
+from .counts import Counts, Family, read_family
 from .labels import Labels, read_labels
 from .options import FORMAT_VERSION
 from .space import read_coordinates
@@ -40,12 +40,12 @@ class Network(NamedTuple):
 
 
 def read_tissue(
-    adata: AnnData, library_key: str, spatial_key: str, layer: str | None, apart: Sequence[str] = ()
+    adata: AnnData, library_key: str, spatial_key: str, layer: str | None, family: Family, apart: Sequence[str] = ()
 ) -> Tissue:
     """Read and check the sections, coordinates and counts. Columns named in ``apart`` divide the sections."""
     section = read_labels(adata, library_key, "library_key")
     xy = read_coordinates(adata, spatial_key, section.codes >= 0)
-    counts = read_counts(adata, layer, by_rows=True)
+    counts = read_family(adata, layer, family)
     if not counts.totals[section.codes >= 0].any():
         raise ValueError(f"No cell with a label in `obs[{library_key!r}]` has any counts.")
     part = section.codes
@@ -67,9 +67,9 @@ def checksum(tissue: Tissue, node: Ints) -> str:
     """Summarise which cell lies where, in which node and how deep. The order of the cells does not matter."""
     section = pd.Categorical.from_codes(tissue.section.codes, tissue.section.names)
     part = pd.factorize(tissue.part)[0]
-    cells = pd.DataFrame(tissue.xy).assign(
-        section=section, part_size=np.bincount(part)[part], node=node, total=tissue.counts.totals
-    )
+    # The last digits of intensities' totals depend on the order of the sums.
+    totals = tissue.counts.totals if tissue.counts.unit is None else tissue.counts.totals.astype(np.float32)
+    cells = pd.DataFrame(tissue.xy).assign(section=section, part_size=np.bincount(part)[part], node=node, total=totals)
     return f"{pd.util.hash_pandas_object(cells, index=False).to_numpy().sum():016x}"
 
 

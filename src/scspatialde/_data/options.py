@@ -12,7 +12,7 @@ from anndata import AnnData
 logger = logging.getLogger("scspatialde")
 
 Variant = Literal["default", "published"]
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def suggest(name: object, known: Iterable[object]) -> str:

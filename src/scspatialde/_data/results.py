@@ -17,6 +17,7 @@ from .._core.counts import MIN_CELLS
 from .._core.degman.change import CHANGES
 from .._core.degman.laws import FAMILIES
 from .._core.degman.permutation import METHODS
+from .._core.spatialdenet.causes import CAUSES
 from .labels import find_label
 from .options import FORMAT_VERSION, check_key, logger, suggest
 
@@ -38,7 +39,7 @@ STATUS_DTYPE = pd.CategoricalDtype([status.value for status in Status])
 #: anndata drops unused categories when it subsets, so they are put back on reading.
 CATEGORIES = {
     "status": STATUS_DTYPE,
-    "cause": pd.CategoricalDtype(["within", "mix", "both"]),
+    "cause": pd.CategoricalDtype(CAUSES),
     "change": pd.CategoricalDtype(CHANGES),
     "pval_method": pd.CategoricalDtype(METHODS),
     "family_reference": pd.CategoricalDtype(FAMILIES),
@@ -58,16 +59,21 @@ class Collected(NamedTuple):
     info: dict[str, Any]
 
 
-def fill_untested(tables: Sequence[pd.DataFrame | None]) -> list[pd.DataFrame]:
-    """Give each comparison that had too few cells a table that says so. Refuse a run that tested no gene at all."""
+def fill_untested(tables: Sequence[pd.DataFrame | None], comparisons: pd.DataFrame) -> list[pd.DataFrame]:
+    """Give each comparison that could not be made a table that says why. Refuse a run that tested no gene at all."""
     made = [table for table in tables if table is not None]
     if not any(table["status"].isin([Status.OK, Status.UNREPLICATED, Status.FILTERED]).any() for table in made):
         raise ValueError(f"No chosen gene could be tested: a gene must be detected in at least {MIN_CELLS} cells.")
-    if len(made) == len(tables):
-        return made
-    untested = made[0].iloc[:0].reindex(made[0].index)
-    untested["status"] = pd.Categorical([Status.TOO_FEW_CELLS.value] * len(untested), dtype=STATUS_DTYPE)
-    return [untested if table is None else table for table in tables]
+
+    def untested(has_cells: bool) -> pd.DataFrame:
+        status = [(Status.NOT_ESTIMABLE if has_cells else Status.TOO_FEW_CELLS).value] * len(made[0])
+        flags = dict.fromkeys(made[0].select_dtypes(bool), False)
+        return (
+            made[0].iloc[:0].reindex(made[0].index).assign(status=pd.Categorical(status, dtype=STATUS_DTYPE), **flags)
+        )
+
+    has_cells = (comparisons[["n_cells_reference", "n_cells_compared"]] > 0).all(axis=1)
+    return [untested(both) if table is None else table for table, both in zip(tables, has_cells, strict=True)]
 
 
 def warn_if_unreplicated(comparisons: pd.DataFrame, tables: Sequence[pd.DataFrame]) -> None:
@@ -75,9 +81,9 @@ def warn_if_unreplicated(comparisons: pd.DataFrame, tables: Sequence[pd.DataFram
     lone = [(table["status"] == Status.UNREPLICATED.value).any() for table in tables]
     if any(lone):
         logger.warning(
-            "These (split, condition) comparisons rest on one subject on a side: %s. Their p-values say how far a gene "
+            "These (split, contrast) comparisons rest on one subject on a side: %s. Their p-values say how far a gene "
             "stands out from the others in these subjects; they cannot show that the condition is the cause.",
-            list(comparisons.loc[lone, ["split", "compared"]].itertuples(index=False, name=None)),
+            list(comparisons.loc[lone, ["split", "contrast"]].itertuples(index=False, name=None)),
         )
 
 

@@ -1,16 +1,9 @@
 import numpy as np
 from anndata import AnnData
-from scipy import sparse
-from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from .._core.types import Floats
-from ._assemble import Section, assemble
-
-N_REGIONS = 5
-N_LOBES = 16
-#: Width of the border between two lobes, in a section of side 1.
-BORDER = 0.02
+from ._assemble import assemble
+from ._tissue import N_REGIONS, cell_depths, mosaic, region_profiles, section_of, true_effects
 
 
 def tissue_study(
@@ -72,11 +65,10 @@ def tissue_study(
     {'condition': 2, 'subject': 6, 'section': 12}
     """
     rng = np.random.default_rng(rng)
-    profiles = _region_profiles(rng, n_genes) * mean_count
+    profiles = region_profiles(rng, n_genes) * mean_count
     size = rng.lognormal(1, 0.7, n_genes)
     gene_sd = subject_sd * rng.lognormal(0, 0.4, n_genes)
-    is_de = rng.permutation(n_genes) < round(de_fraction * n_genes)
-    log2fc = np.where(is_de, rng.uniform(0.5, 1.5, n_genes) * rng.choice([-1, 1], n_genes), 0)
+    log2fc = true_effects(rng, n_genes, de_fraction)
     shared = paired * rng.normal(0, 3 * gene_sd, (n_subjects, n_genes))
 
     sections = []
@@ -86,29 +78,8 @@ def tissue_study(
             subject = f"subject{number + 1}" if paired else f"{condition}{number + 1}"
             change = 2 ** (treated * log2fc + shared[number] + rng.normal(0, gene_sd))
             for cut in range(n_sections):
-                xy, mix = _mosaic(rng, n_cells, shares)
-                depth = depth_ratio**treated * rng.lognormal(0, 0.2) * rng.lognormal(0, 0.4, (n_cells, 1))
-                counts = rng.negative_binomial(size, size / (size + depth * (mix @ profiles) * change))
-                labels = {
-                    "condition": condition,
-                    "subject": subject,
-                    "section": f"{condition}{number + 1}.{cut + 1}",
-                    "region": np.char.add("region", mix.argmax(axis=1).astype(str)),
-                }
-                # In micrometres, with cells about 12 apart.
-                sections.append(Section(sparse.csr_matrix(counts), xy * 12 * np.sqrt(n_cells), labels))
+                xy, mix = mosaic(rng, n_cells, shares)
+                mean = depth_ratio**treated * cell_depths(rng, n_cells) * (mix @ profiles) * change
+                labels = {"condition": condition, "subject": subject, "section": f"{condition}{number + 1}.{cut + 1}"}
+                sections.append(section_of(rng, mean, size, xy, mix, **labels))
     return assemble(sections, log2fc)
-
-
-def _region_profiles(rng: np.random.Generator, n_genes: int) -> Floats:
-    """Mean counts, regions by genes, that average 1. All genes differ a little by region; a third mark one."""
-    marked = np.equal.outer(np.arange(N_REGIONS), rng.integers(3 * N_REGIONS, size=n_genes))
-    log_mean = rng.normal(0, 1.2, n_genes) + rng.normal(0, 0.3, marked.shape) + marked * rng.uniform(1, 2.5, n_genes)
-    return np.exp(log_mean) / np.exp(log_mean).mean()
-
-
-def _mosaic(rng: np.random.Generator, n_cells: int, shares: Floats) -> tuple[Floats, Floats]:
-    """Return cells in the unit square, and how much of each region each cell is."""
-    xy, centres = rng.uniform(size=(n_cells, 2)), rng.uniform(size=(N_LOBES, 2))
-    region_of_lobe = np.eye(N_REGIONS)[rng.choice(N_REGIONS, N_LOBES, p=shares)]
-    return xy, softmax(-cdist(xy, centres) / BORDER, axis=1) @ region_of_lobe

@@ -45,6 +45,9 @@ def field(
     True
     """
     info, names = read_info(adata, key, "spatialdenet"), [genes] if isinstance(genes, str) else list(genes)
+    if "fit_key" in info["params"]:
+        source = info["params"]["fit_key"] + "_regions" * ("whole_key" in info["params"])
+        return field(adata, genes, key=source, split=split, per_cell=per_cell)
     splits, nodes = info["samples"]["split"], info["nodes"].index
     first = list(splits.unique()).index(choose_label(split, splits, "split")) * len(nodes)
     values = np.asarray(read_varm(adata, f"{key}_field")[gene_positions(adata, names), first : first + len(nodes)])

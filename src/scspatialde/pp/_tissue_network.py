@@ -12,6 +12,7 @@ from .._core.network.features import blind_components, plain_components
 from .._core.network.links import join_components, nearest_links
 from .._core.network.partition import choose_n_nodes, cut_section
 from .._core.types import Floats, Ints
+from .._data.counts import Family
 from .._data.network import Network, Tissue, checksum, read_network, read_tissue, stored_network, write_network
 from .._data.options import Variant, check_adata, check_count, check_key, check_variant, logger
 from .._data.space import distinct_positions, nearest_edges, read_graph, stored_edges
@@ -30,6 +31,7 @@ def tissue_network(
     n_pcs: int = 10,
     variant: Variant = "default",
     layer: str | None = None,
+    family: Family = "negative_binomial",
     spatial_key: str = "spatial",
     connectivity_key: str | None = None,
     key_added: str | None = None,
@@ -56,6 +58,8 @@ def tissue_network(
         ``"default"`` links by components that are blind to the condition; ``"published"`` by plain ones.
     layer
         Layer with the counts, if they are not in ``X``.
+    family
+        ``"lognormal"`` if they are intensities or normalised values.
     spatial_key
         Key of the coordinates in ``obsm``.
     connectivity_key
@@ -85,7 +89,7 @@ def tissue_network(
     check_count(n_pcs, "n_pcs")
     if n_nodes is not None:
         check_count(n_nodes, "n_nodes")
-    tissue = read_tissue(adata, library_key, spatial_key, layer)
+    tissue = read_tissue(adata, library_key, spatial_key, layer, family)
     params = {"n_nodes": n_nodes, "n_neighbors": n_neighbors, "n_pcs": n_pcs, "connectivity_key": connectivity_key}
     with threadpool_limits(1):
         write_network(adata, key, _build(adata, tissue, params | {"variant": variant}))

@@ -1,4 +1,5 @@
 import time
+from collections.abc import Sequence
 from numbers import Real
 
 import numpy as np
@@ -14,6 +15,9 @@ from .._core.degman.histograms import Cells
 from .._core.degman.permutation import TAIL_SIZE
 from .._data.counts import check_gene_names, read_counts, read_size_factors
 from .._data.design import (
+    Split,
+    Study,
+    check_comparisons,
     check_testable,
     count_left_out,
     in_samples_with_counts,
@@ -22,9 +26,13 @@ from .._data.design import (
     pairs,
     read_study,
 )
+from .._data.formula import build_formula, read_names
 from .._data.labels import read_column, read_mask
+from .._data.linear_model import LinearModel
 from .._data.options import Variant, check_adata, check_count, check_variant, logger, resolve_n_jobs
+from .._data.questions import ask
 from .._data.results import check_result_key, write_results
+from .._data.variables import Variables, read_variables, sample_table
 from ._degman_table import collect, lay_out
 
 MAX_PERMUTATIONS = 10**7
@@ -36,6 +44,7 @@ def degman(
     *,
     reference: str | int | bool | None,
     subject_key: str | None,
+    covariates: str | Sequence[str] = (),
     split_by: str | None = None,
     layer: str | None = None,
     fdr: float = 0.05,
@@ -68,6 +77,8 @@ def degman(
     subject_key
         Column of ``obs`` that names the biological replicate: the animal or patient. A subject in both conditions is
         paired. ``None`` makes cells the replicates, so that the p-values speak of these cells only.
+    covariates
+        Columns of ``obs`` that describe subjects, such as sex, age or batch, to adjust the tests for.
     split_by
         Column of ``obs``, such as a cell type, whose levels are tested apart.
     layer
@@ -139,13 +150,19 @@ def degman(
     chosen_cells, chosen_genes = read_mask(adata.obs, mask_obs, "mask_obs"), read_mask(adata.var, mask_var, "mask_var")
     replicates = subject_key if settings.by_subject else None
     study = read_study(adata, condition_key, reference, replicates, split_by, chosen_cells, allow_rest=True)
+    check_comparisons(len(study.split.names), len(study.condition.names) - 1)
+    if covariates := read_names(covariates, "covariates"):
+        variables = _read_covariates(adata, study, condition_key, replicates, covariates)
+        study = variables.study
     counts = read_counts(adata, layer, allow_logs=published and not settings.match_depth)
     depth = counts.totals if size_factor_key is None else read_size_factors(adata, size_factor_key, study.labelled)
     # Empty cells stay: a shallow group has more of them, and thinning gives the other as many.
     usable = in_samples_with_counts(study, depth) if settings.match_depth else study.labelled
     contrasts = [(pair, make_splits(pair, usable)) for pair in pairs(study)]
+    check_testable(study, [split for _, each in contrasts for split in each])
+    if covariates:
+        contrasts = [(pair, _with_covariates(variables, pair, each, condition_key)) for pair, each in contrasts]
     splits = [split for _, each in contrasts for split in each]
-    check_testable(study, splits)
     left_out = count_left_out(chosen_cells, study.labelled, usable, splits)
 
     seeds, gene_seeds, found = _seeds(adata.obs_names), _seeds(adata.var_names) * (seed | np.uint64(1)), []
@@ -165,6 +182,7 @@ def degman(
         "variant": variant,
         "condition_key": condition_key,
         "subject_key": replicates,
+        "covariates": np.array(covariates, dtype=object) if covariates else None,
         "split_by": split_by,
         "layer": layer,
         "fdr": float(fdr),
@@ -178,6 +196,38 @@ def degman(
     write_results(adata, key_added, results, {"params": params, "cells_left_out": left_out})
     n_tested = sum(table["pval"].count() for table in results.tables)
     logger.info("Made %d tests in %.1f s. Cells left out: %s.", n_tested, time.perf_counter() - started, left_out)
+
+
+def _read_covariates(
+    adata: AnnData, study: Study, condition_key: str, subject_key: str | None, covariates: list[str]
+) -> Variables:
+    if subject_key is None:
+        raise ValueError("`covariates` describe subjects, so they need a `subject_key` and the default variant.")
+    formula = build_formula(condition_key, subject_key, None, covariates, None)
+    variables = read_variables(adata, study, formula, condition_key=condition_key)
+    if variables.cell_names:
+        raise ValueError(
+            f"{variables.cell_names} differ among the cells of one subject in one condition, and DEGman compares those "
+            "cells as a whole. Test the levels apart with `split_by`."
+        )
+    return variables
+
+
+def _with_covariates(variables: Variables, pair: Study, splits: list[Split], condition_key: str) -> list[Split]:
+    """Put the covariates in each split's design. One that they confound is left with nothing to compare."""
+    if not any(split.compared for split in splits):
+        return splits
+    of_samples = variables.of_samples.assign(**{condition_key: pd.Categorical.from_codes(*pair.condition)})
+    table, subject, rows = sample_table(variables._replace(study=pair, of_samples=of_samples), splits)
+    model = LinearModel(variables.formula, table, subject, ask(table, variables.formula, [condition_key]), None)
+    model.check(condition_key)
+    designs = [
+        model.plan(own).design if split.compared else split.design for split, own in zip(splits, rows, strict=True)
+    ]
+    return [
+        split._replace(design=design, compared=split.compared[: len(design.contrasts)])
+        for split, design in zip(splits, designs, strict=True)
+    ]
 
 
 def _check_settings(settings: Settings, fdr: float, n_genes: int) -> None:

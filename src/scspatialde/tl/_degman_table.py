@@ -74,7 +74,7 @@ def lay_out(analysis: Analysis, chosen: Bools, settings: Settings) -> Comparison
 
 def collect(comparisons: pd.DataFrame, found: list[Comparison | None], settings: Settings, fdr: float) -> Collected:
     """Add what depends on all splits of a contrast. ``found`` has an item for each row of ``comparisons``."""
-    tables = [table.copy(deep=False) for table in fill_untested([each and each.table for each in found])]
+    tables = fill_untested([each and each.table for each in found], comparisons)
     warn_if_unreplicated(comparisons, tables)
     for rows in comparisons.groupby("compared").indices.values():
         _add_hits([tables[row] for row in rows], fdr, 0 if settings.published else settings.min_distance)

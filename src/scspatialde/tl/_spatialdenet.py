@@ -1,4 +1,6 @@
 import time
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -6,25 +8,40 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from .._core.spatialdenet.analysis import Cells, Settings, analyse
-from .._data.counts import check_gene_names, read_size_factors
-from .._data.design import check_testable, count_left_out, list_comparisons, make_splits, read_study
-from .._data.labels import read_column, read_mask
-from .._data.network import read_tissue, write_network
+from .._core.network.coarsening import MAX_COMMUNITIES, communities
+from .._core.spatialdenet.analysis import Cells, Settings
+from .._core.types import Bools, Ints
+from .._data.counts import Family, check_gene_names, read_size_factors
+from .._data.design import Split, check_comparisons, check_testable, count_left_out, make_splits, read_study
+from .._data.formula import build_formula, read_names
+from .._data.labels import Labels, read_column, read_labels, read_mask
+from .._data.linear_model import LinearModel
+from .._data.network import Network, read_tissue, write_network
 from .._data.options import Variant, check_adata, check_variant, logger, resolve_n_jobs
-from .._data.results import check_result_key, write_results
+from .._data.questions import default_questions, is_categorical
+from .._data.results import check_result_key
+from .._data.stored_fit import StudyFit, pack_fit
+from .._data.variables import Variables, read_variables, sample_table
 from ..pp._tissue_network import DEFAULT_KEYS, fitting_network
-from ._spatialdenet_table import collect
+from ._spatialdenet_fit import Fitter, cross_with_regions, neighbor_totals, place_regions
+from ._spatialdenet_table import LOG2
+from ._spatialdenet_tests import Options, answer, check_threshold, regions_key, write_answers
 
 
 def spatialdenet(
     adata: AnnData,
     condition_key: str,
     *,
-    reference: str | int | bool,
+    reference: str | int | bool | None,
     subject_key: str,
     library_key: str,
+    covariates: str | Sequence[str] = (),
+    design: str | None = None,
+    time_key: str | None = None,
     split_by: str | None = None,
+    by_region: str | bool = False,
+    log2fc_threshold: float = 0.0,
+    family: Family = "negative_binomial",
     layer: str | None = None,
     size_factor_key: str | None = None,
     correct_composition: bool = True,
@@ -46,22 +63,40 @@ def spatialdenet(
     Parameters
     ----------
     adata
-        Raw counts of all genes, with coordinates in ``obsm``.
+        Raw counts of all genes, or intensities, with coordinates in ``obsm``.
     condition_key
         Column of ``obs`` with two or more conditions.
     reference
-        The condition that each other one is compared with.
+        The condition that each other one is compared with. ``None`` makes a numeric condition, such as a dose,
+        continuous: ``log2fc`` is then the change for each unit.
     subject_key
         Column of ``obs`` that names the biological replicate: the animal or patient. A subject may have several
         sections, and may appear in several conditions.
     library_key
         Column of ``obs`` that names the section. It may be the same as ``subject_key``.
+    covariates
+        Columns of ``obs`` to adjust for: of subjects or sections (sex, age, batch) or of cells (type, area). A key of
+        ``obsm``, such as that of deconvolved proportions, gives all its columns.
+    design
+        A formula of columns of ``obs``, such as ``"~ batch + genotype * treatment"``. The condition's effect is
+        averaged over what it is crossed with; :func:`~scspatialde.tl.contrast` tests the rest.
+    time_key
+        Column of ``obs`` with times, as labels or numbers. Gives the effect at each time, whether it differs among
+        them, and whether anything changes with time.
     split_by
         Column of ``obs``, such as a cell type, whose levels are tested apart, on one network of all cells.
+    by_region
+        Column of ``obs`` with regions, or ``True`` for the communities of the network. Adds the effect in each region,
+        under the key ``key_added + "_regions"``, a test of whether they differ, and tests of the regions' shares.
+    log2fc_threshold
+        Test whether the absolute ``log2fc`` is above this, rather than above 0.
+    family
+        ``"lognormal"`` for intensities (IMC, MIBI, CODEX) and normalised values, with or without zeros.
     layer
         Layer with the counts, if they are not in ``X``.
     size_factor_key
-        Column of ``obs``, such as cell area, to use in place of each cell's total count.
+        Column of ``obs``, such as cell area, to use in place of each cell's total count. Intensities have none
+        by default.
     correct_composition
         Measure each gene against the typical gene. Turn this off if most genes may change in one direction, and give
         size factors that do not depend on them.
@@ -89,7 +124,8 @@ def spatialdenet(
     Returns
     -------
     Nothing. Writes the table to ``varm[key_added]``, fields and subjects' expression to further keys of ``varm`` that
-    start with it, labels and settings to ``uns[key_added]``, and the network. Read them with :mod:`scspatialde.get`.
+    start with it, labels, settings and the fit to ``uns[key_added]``, and the network. Read them with
+    :mod:`scspatialde.get`.
 
     Examples
     --------
@@ -105,50 +141,92 @@ def spatialdenet(
     check_variant(variant)
     check_gene_names(adata)
     read_column(adata, subject_key, "subject_key")  # Refuses None, which only DEGman can take.
-    check_result_key(adata, key_added)
+    check_threshold(log2fc_threshold)
+    published, covariates = variant == "published", read_names(covariates, "covariates")
+    if published and (design is not None or reference is None or by_region or log2fc_threshold):
+        raise ValueError("The paper has no `design`, continuous condition, `by_region` or `log2fc_threshold`.")
     network_key = DEFAULT_KEYS[variant] if network_key is None else network_key
-    if key_added == network_key:
-        raise ValueError(f"The network is stored under {network_key!r}. Choose another `key_added`.")
+    _check_keys(adata, key_added, network_key, by_region)
     seed = int(np.random.default_rng(rng).integers(2**32))
-    settings = Settings(variant == "published", correct_composition, resolve_n_jobs(n_jobs), seed)
+    settings = Settings(published, family == "lognormal", correct_composition, resolve_n_jobs(n_jobs), seed)
 
     chosen_cells, chosen_genes = read_mask(adata.obs, mask_obs, "mask_obs"), read_mask(adata.var, mask_var, "mask_var")
     study = read_study(adata, condition_key, reference, subject_key, split_by, chosen_cells)
+    formula = build_formula(condition_key, subject_key, design, covariates, time_key)
+    if published and time_key is not None:
+        formula.categorical.add(time_key)
+    read = partial(
+        read_variables,
+        *(adata, study, formula),
+        condition_key=condition_key,
+        continuous=reference is None,
+        time_key=time_key,
+        section=read_labels(adata, library_key, "library_key").codes,
+    )
+    variables = read()
     # Components from inside a section that holds two conditions would not be blind to them.
-    apart = [] if settings.published else [subject_key, condition_key]
-    tissue = read_tissue(adata, library_key, spatial_key, layer, apart)
-    labelled = study.labelled & (tissue.section.codes >= 0)
-    depth = tissue.counts.totals if size_factor_key is None else read_size_factors(adata, size_factor_key, labelled)
+    apart = [] if published else [subject_key, *variables.of_samples]
+    tissue = read_tissue(adata, library_key, spatial_key, layer, family, apart)
+    labelled = variables.study.labelled & (tissue.section.codes >= 0)
+    depth = np.ones(adata.n_obs) if settings.lognormal else tissue.counts.totals
+    depth = depth if size_factor_key is None else read_size_factors(adata, size_factor_key, labelled)
     usable = labelled & (depth > 0)
-    splits = make_splits(study, usable)
-    check_testable(study, splits)
-    left_out = count_left_out(chosen_cells, labelled, usable, splits)
+    splits, model, rows = _plan(variables, usable, condition_key, time_key)
+    if published and covariates:  # The paper's x are of cells, whatever they describe.
+        variables = read(all_of_cells=True)
+        splits, model, rows = _plan(variables, usable, condition_key, time_key)
+    region = read_labels(adata, by_region, "by_region", usable) if isinstance(by_region, str) else None
+    n_regions = len(region.names) if region is not None else MAX_COMMUNITIES if by_region else 1
+    check_comparisons(len(splits) * n_regions, len(model.questions))
 
-    analyses = {}
+    new_obs, regions, region_fields = {}, [], []
     with threadpool_limits(1):  # The threads are ours, each with its own genes.
         network = fitting_network(adata, network_key, tissue, variant, connectivity_key)
-        for split in splits:
-            if split.compared:
-                sample = split.sample_of_all(adata.n_obs)
-                cells = Cells(tissue.counts.matrix, depth, tissue.section.codes, network.node, sample)
-                analyses[split.name] = analyse(
-                    cells, split.design, network.links, network.features, settings, split.name
-                )
-    results = collect(splits, list_comparisons(study, splits), analyses, chosen_genes)
+        cells = Cells(tissue.counts.matrix, depth, tissue.section.codes, network.node, variables.of_cells)
+        fitter = Fitter(cells, network, model, settings)
+        fitted, fields = fitter.fit_all(splits, rows)
+        if split_by is not None and not published:
+            around = neighbor_totals(tissue, read_labels(adata, split_by, "split_by").codes, splits)
+            fitted = [each._replace(neighbors=totals) for each, totals in zip(fitted, around, strict=True)]
+        if by_region:
+            if region is None:
+                region = new_obs[f"{key_added}_region"] = _communities(network)
+            crossed, parts = cross_with_regions(variables.study, splits, region, split_by is not None)
+            if split_by is not None:
+                new_obs[regions_key(key_added)] = crossed
+            part_rows = sample_table(variables, splits + parts)[2][len(splits) :]
+            regions, region_fields = fitter.fit_all(parts, part_rows)
+            regions = place_regions(regions, splits, region)
+        unit = np.ones(adata.n_vars) if tissue.counts.unit is None else tissue.counts.unit
+        fit = StudyFit(model.table, model.subject, fitted, regions, chosen_genes, unit)
+        answers = answer(fit, model, Options(published, correct_composition, log2fc_threshold, settings.n_jobs))
 
+    for results, own in zip(answers, (fields, region_fields), strict=True):
+        if results is not None:
+            results.arrays["field"] = np.hstack(own) / np.float32(LOG2)
+    if not published:
+        answers[0].arrays["position"], answers[0].info["fit"] = np.arange(adata.n_vars)[:, None], pack_fit(fit)
     params = {
         "tool": "spatialdenet",
         "variant": variant,
+        "family": family,
         "condition_key": condition_key,
         "subject_key": subject_key,
         "library_key": library_key,
         "split_by": split_by,
+        "time_key": time_key,
+        "design": design,
+        "covariates": np.array(covariates, dtype=object) if covariates else None,
+        "cell_covariates": np.array(variables.cell_names, dtype=object) if variables.cell_names else None,
+        "region_split_key": [by_region or None, *new_obs][-1],
+        "log2fc_threshold": float(log2fc_threshold),
         "layer": layer,
         "size_factor_key": size_factor_key,
         "correct_composition": bool(correct_composition),
         "spatial_key": spatial_key,
         "network_key": network_key,
     }
+    left_out = count_left_out(chosen_cells, labelled, usable, splits)
     info = {
         "params": params,
         "cells_left_out": left_out,
@@ -157,6 +235,39 @@ def spatialdenet(
         "n_genes": adata.n_vars,
     }
     write_network(adata, network_key, network)
-    write_results(adata, key_added, results, info)
-    n_tested = pd.concat(results.tables)["pval"].count()
+    for name, labels in new_obs.items():
+        adata.obs[name] = pd.Categorical.from_codes(*labels)
+    write_answers(adata, key_added, answers, info)
+    n_tested = sum(table["pval"].count() for table in answers[0].tables)
     logger.info("Made %d tests in %.1f s. Cells left out: %s.", n_tested, time.perf_counter() - started, left_out)
+
+
+def _check_keys(adata: AnnData, key: str, network_key: str, by_region: str | bool) -> None:
+    check_result_key(adata, key)
+    if key == network_key:
+        raise ValueError(f"The network is stored under {network_key!r}. Choose another `key_added`.")
+    if not isinstance(by_region, str | bool):
+        raise TypeError("`by_region` must name a column of `adata.obs`, or be True for the network's communities.")
+    if by_region:
+        check_result_key(adata, regions_key(key))
+        taken = {f"{key}_region", regions_key(key)} & set(adata.obs) - {by_region}
+        if taken and key not in adata.uns:
+            raise ValueError(f"`obs[{taken.pop()!r}]` would be lost. Drop it, or change `key_added`.")
+
+
+def _plan(
+    variables: Variables, usable: Bools, condition_key: str, time_key: str | None
+) -> tuple[list[Split], LinearModel, list[Ints]]:
+    """Form the samples, and refuse a design that they cannot answer. Also return each split's rows in the model."""
+    splits = make_splits(variables.study, usable)
+    check_testable(variables.study, splits, needs_reference=is_categorical(variables.of_samples[condition_key]))
+    table, subject, rows = sample_table(variables, splits)
+    questions = default_questions(table, variables.formula, condition_key, time_key)
+    model = LinearModel(variables.formula, table, subject, questions, time_key)
+    model.check(condition_key)
+    return splits, model, rows
+
+
+def _communities(network: Network) -> Labels:
+    community = communities(network.features, network.links, network.nodes["n_cells"].to_numpy())
+    return Labels(np.append(community, -1)[network.node], [f"region {n + 1}" for n in range(community.max() + 1)])

@@ -152,7 +152,7 @@ def normalise(adata):
 def test_bad_input_is_refused_before_fitting(study, monkeypatch, spoil, options, error, message):
     if spoil:
         spoil(study)
-    monkeypatch.setattr("scspatialde.tl._spatialdenet.analyse", None)
+    monkeypatch.setattr("scspatialde.tl._spatialdenet_fit.fit_samples", None)
     before = fingerprint(study)
     with pytest.raises(error, match=message):
         run(study, **options)

@@ -99,7 +99,9 @@ def subject_tests(
     # Subjects differ more in genes whose cells differ more.
     covariates = np.log([sums.counts.sum(axis=1)[genes], excess.mean(axis=1) * len(depth) / len(exposure) + 0.2]).T
 
-    def compare(effects: Floats, variance: Floats, intervals: bool, rows: Bools | slice = slice(None)) -> Contrasts:
+    def compare(
+        effects: Floats, variance: Floats, design: Design, intervals: bool, rows: Bools | slice = slice(None)
+    ) -> Contrasts:
         return compare_subjects(
             effects[rows],
             variance[rows],
@@ -114,7 +116,9 @@ def subject_tests(
     shaped = genes & ~np.isnan(spreads[0][:, 0])
     spread = no_contrasts(len(genes), design)
     if shaped.any():
-        found = expand(compare(spreads[0][genes], spreads[1][genes], False, shaped[genes]), shaped[genes], design)
+        found = expand(
+            compare(spreads[0][genes], spreads[1][genes], design, False, shaped[genes]), shaped[genes], design
+        )
         spread = expand(limit_evidence(found, rates, design), genes, design)
     pval = cauchy_combination(np.array([level.pval[:, 0], spread.pval[:, 0]]), CAUCHY_WEIGHTS)
     return SubjectTests(level, spread, pval, bool(replicated.all()))

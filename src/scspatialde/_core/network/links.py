@@ -7,6 +7,9 @@ from scipy.spatial import KDTree
 
 from ..types import Floats
 
+#: A node is foreign to an arm if it is this many times further from it than nine in ten of the arm's nodes are apart.
+FOREIGN_DISTANCE = 2.0
+
 
 def nearest_links(features: Floats, n_neighbors: int) -> csr_array:
     """Symmetric 0/1 adjacency: two nodes are linked if either is among the other's nearest."""
@@ -43,3 +46,12 @@ def tissue_gap(features: Floats, first: Floats, second: Floats) -> float:
         return np.average(features - candidates[KDTree(candidates).query(features)[1]], axis=0, weights=own)
 
     return float(np.linalg.norm(mean_offset(first, second) - mean_offset(second, first)) / 2)
+
+
+def lacking_share(features: Floats, own: Floats, other: Floats) -> float:
+    """Return the share of the ``other`` arm's tissue that has no like in an arm. Both weigh the nodes."""
+    if np.count_nonzero(own) < 2:
+        return np.nan
+    tree = KDTree(features[own > 0])
+    usual = np.quantile(tree.query(tree.data, k=[2])[0], 0.9)
+    return float(np.average(tree.query(features)[0] > FOREIGN_DISTANCE * usual, weights=other))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..compute import blocks
 from ..subjects.rates import Rates
 from ..subjects.regression import Design
 from ..types import Bools, Floats
@@ -15,13 +16,32 @@ MIN_COUNTS = 10
 MIN_EVENTS = 10
 #: The variance that takes a sample out of a test.
 UNINFORMED = 100.0
+MAX_BLOCK_ELEMENTS = 2**20
 
 
-class Depths(NamedTuple):
-    """For each sample: its number of cells, and the sum of their size factors."""
+class Fitted(NamedTuple):
+    """All that the tests need of the fit to one set of cells."""
 
+    fits: Fits
+    #: For each sample: its number of cells, and the sum of their size factors.
     cells: Floats
-    total: Floats
+    depth: Floats
+    #: Nodes by samples: the share of each sample's cells in each node.
+    shares: Floats
+    #: Nodes by features.
+    features: Floats
+    nodes_per_section: float
+    lognormal: bool
+
+    def of_genes(self, genes: Bools) -> "Fitted":
+        """Keep some genes."""
+        return self if genes.all() else self._replace(fits=Fits._make(column[genes] for column in self.fits))
+
+    def of_samples(self, kept: Bools) -> "Fitted":
+        """Keep some samples. The field remains that of all."""
+        fits = Fits._make(column if column.ndim == 1 else column[..., kept] for column in self.fits)
+        fits = fits._replace(covariances=fits.covariances[:, :, kept])
+        return self._replace(fits=fits, cells=self.cells[kept], depth=self.depth[kept], shares=self.shares[:, kept])
 
 
 def log_rates(counts: Floats, depth: Floats) -> Floats:
@@ -29,41 +49,51 @@ def log_rates(counts: Floats, depth: Floats) -> Floats:
     return np.log(counts / depth + 0.5 / depth.mean())
 
 
-def add_diagonal(covariance: np.ndarray, variance: Floats) -> np.ndarray:
-    """Add genes by samples to genes by samples by samples."""
-    total = covariance.copy()
-    np.einsum("gii->gi", total)[:] += variance
-    return total
-
-
-def summed_rates(fits: Fits, depths: Depths) -> Rates:
+def summed_rates(fitted: Fitted) -> Rates:
     """Return counts over depth, as in pseudobulk."""
-    return Rates(fits.counts, np.broadcast_to(depths.total, fits.counts.shape), fits.excess, np.ones_like(fits.counts))
+    counts = fitted.fits.counts
+    return Rates(counts, np.broadcast_to(fitted.depth, counts.shape), fitted.fits.excess, np.ones_like(counts))
 
 
-def adjusted_rates(fits: Fits, depths: Depths) -> tuple[Rates, np.ndarray]:
-    """Return the overall effects as counts per unit of depth in the pooled tissue, and the field's covariance."""
-    enough, counts = fits.counts >= MIN_COUNTS, np.maximum(fits.counts, 1)
-    own = fits.own_variances[:, OVERALL]
-    by_model = counts / np.exp(fits.effects[:, OVERALL]) * depths.total.sum() / depths.cells.sum()
-    by_field = depths.total * np.exp(fits.adjustment)
-    by_field *= depths.total.sum() / by_field.sum(axis=1, keepdims=True)
-    scale = np.where(enough, own / (1 / counts + fits.excess), 1.0)
-    rates = Rates(fits.counts, np.where(enough, by_model, by_field), fits.excess, scale)
-    return rates, add_diagonal(fits.covariances[:, OVERALL], -own)
+def adjusted_rates(fitted: Fitted) -> Rates:
+    """Return the overall effects as counts per unit of depth in the pooled tissue."""
+    fits, total = fitted.fits, fitted.depth.sum()
+    # The mean of intensities is the observed one, as the law of their logs is too rough a guide to it.
+    enough, counts = (fits.counts >= MIN_COUNTS) & (not fitted.lognormal), np.maximum(fits.counts, 1)
+    by_model = counts / np.exp(fits.effects[:, OVERALL]) * total / fitted.cells.sum()
+    by_field = fitted.depth * np.exp(fits.adjustment)
+    by_field *= total / by_field.sum(axis=1, keepdims=True)
+    scale = np.where(enough, fits.own_variances[:, OVERALL] / (1 / counts + fits.excess), 1.0)
+    return Rates(fits.counts, np.where(enough, by_model, by_field), fits.excess, scale)
 
 
-def part_evidence(fits: Fits, depths: Depths, design: Design, part: int) -> tuple[Floats, np.ndarray, Floats, Bools]:
-    """Return one part's effects and covariance, and by genes and contrasts their small-sample bias and testability.
+def field_errors(fits: Fits, effect: int, design: Design) -> tuple[Floats, Floats]:
+    """Return the variance that the uncertain field adds to each sample's effect, and what more it adds to a contrast.
+
+    The first is the part that shows in the residuals. Errors that the samples of an arm share are in the second.
+    """
+    weights, residuals = design.weights, design.residuals(np.eye(len(design.matrix)))
+    own, freedom = fits.own_variances[:, effect], np.diag(residuals)
+    by_sample, by_contrast = np.empty(own.shape), np.empty((len(own), weights.shape[1]))
+    for genes in blocks(len(own), max(MAX_BLOCK_ELEMENTS // residuals.size, 1)):
+        covariance = fits.covariances[genes, effect].astype(np.float64)
+        by_sample[genes] = np.vecdot(residuals @ covariance, residuals) - own[genes] @ residuals**2
+        by_contrast[genes] = np.vecdot(weights.T @ covariance, weights.T) - own[genes] @ weights**2
+    by_sample = np.maximum(by_sample, 0) / np.maximum(freedom, 1e-6)
+    return by_sample, np.maximum(by_contrast - by_sample @ weights**2, 0)
+
+
+def part_evidence(fitted: Fitted, design: Design, part: int) -> tuple[Floats, Floats, Floats, Bools]:
+    """Return one part's effects and own variances, and by genes and contrasts their small-sample bias and testability.
 
     Samples are left out by what the pooled gene leads one to expect of them, since their own counts would bias that.
     """
-    by_depth, by_cells = depths.total / depths.total.sum(), depths.cells / depths.cells.sum()
+    fits, by_depth, by_cells = fitted.fits, fitted.depth / fitted.depth.sum(), fitted.cells / fitted.cells.sum()
     if part == ACTIVATION:
         detected = fits.detected.sum(axis=1)
-        events = np.minimum(np.outer(detected, by_depth), np.outer(depths.cells.sum() - detected, by_cells))
+        events = np.minimum(np.outer(detected, by_depth), np.outer(fitted.cells.sum() - detected, by_cells))
     else:
-        events = np.outer(fits.above_one, np.minimum(by_depth, by_cells))
+        events = np.outer(fits.informative, np.minimum(by_depth, by_cells))
     informed = events >= MIN_EVENTS
 
     member = design.member
@@ -75,5 +105,5 @@ def part_evidence(fits: Fits, depths: Depths, design: Design, part: int) -> tupl
 
     effects = fits.effects[:, part]
     typical = (effects * informed).sum(axis=1, keepdims=True) / np.maximum(informed.sum(axis=1, keepdims=True), 1)
-    covariance = add_diagonal(fits.covariances[:, part], np.where(informed, 0.0, UNINFORMED))
-    return np.where(informed, effects, typical), covariance, bias, ~(lacking @ design.involved)
+    variance = fits.own_variances[:, part] + np.where(informed, 0.0, UNINFORMED)
+    return np.where(informed, effects, typical), variance, bias, ~(lacking @ design.involved)

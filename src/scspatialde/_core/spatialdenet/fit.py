@@ -6,22 +6,25 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
-from scipy.special import logit
 
 from ..compute import blocks, kernel, map_genes
-from ..counts import MIN_CELLS
+from ..counts import MIN_CELLS, indicator
 from ..subjects.rates import excess_variance
 from ..types import Bools, Floats, Ints
-from .effects import overall_effects
+from .effects import fitted_intensities, overall_effects
 from .knots import N_KNOTS, GeneSums, Interpolation, sum_genes
-from .laplace import find_mode
-from .model import LOG_SIZE, SLOPE, Gene, Model, total_field
+from .laplace import Mode, find_mode
+from .model import LOG_SIZE, Gene, Model, covariate_effects, total_field
+from .start import Start, rough_values
 
 OVERALL, ACTIVATION, COUNT = range(3)
 MAX_BLOCK_GENES = 256
 MAX_BLOCK_BYTES = 2**26
 #: Genes times nodes times coefficients: a few seconds, so that progress shows and an interrupt is answered.
 MAX_BLOCK_WORK = 2**23
+
+#: Genes by nodes; NaN for a gene that was not fitted.
+Field = NDArray[np.float32]
 
 
 class Fits(NamedTuple):
@@ -33,10 +36,8 @@ class Fits(NamedTuple):
     covariances: NDArray[np.float32]
     #: Like ``effects``: the part of their variance that is the sample's own, and not that of the field.
     own_variances: Floats
-    #: Genes by samples: the log of the factor by which the field scales each sample's expression.
+    #: Genes by samples: the log of the factor by which the field and the covariates scale each sample's expression.
     adjustment: Floats
-    #: Genes by nodes.
-    field: NDArray[np.float32]
     field_sd: Floats
     tau: Floats
     size: Floats
@@ -45,8 +46,8 @@ class Fits(NamedTuple):
     counts: Floats
     #: Genes by samples: the squared coefficient of variation of that sum, beyond the Poisson's.
     excess: Floats
-    #: The number of cells with a count above 1, which alone inform the count part.
-    above_one: Floats
+    #: The number of cells that inform the count part: those with a count above 1, or with any intensity.
+    informative: Floats
     converged: Bools
 
     @property
@@ -55,7 +56,7 @@ class Fits(NamedTuple):
         return self.detected.sum(axis=1) >= MIN_CELLS
 
 
-def fit_genes(counts: csr_array, spread: Interpolation, model: Model, n_jobs: int, label: str) -> Fits:
+def fit_genes(counts: csr_array, spread: Interpolation, model: Model, n_jobs: int, label: str) -> tuple[Fits, Field]:
     """Fit all genes of ``counts`` on ``n_jobs`` threads."""
     n_genes, n_patches = counts.shape[1], len(model.patches.node)
     size = min(
@@ -64,106 +65,107 @@ def fit_genes(counts: csr_array, spread: Interpolation, model: Model, n_jobs: in
         MAX_BLOCK_WORK // (len(model.trend) * len(model.priors.precision)),
         math.ceil(n_genes / n_jobs),
     )
-    parts = map_genes(
-        lambda genes: fit_block(sum_genes(counts, genes, spread, n_patches), model),
-        blocks(n_genes, max(size, 1)),
-        n_jobs,
-        label,
+    parts, fields = zip(
+        *map_genes(
+            lambda genes: fit_block(sum_genes(counts, genes, spread, n_patches, model.lognormal), model),
+            blocks(n_genes, max(size, 1)),
+            n_jobs,
+            label,
+        ),
+        strict=True,
     )
-    return Fits(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+    return Fits(*(np.concatenate(column) for column in zip(*parts, strict=True))), np.concatenate(fields)
 
 
-def fit_block(sums: GeneSums, model: Model) -> Fits:
+def fit_block(sums: GeneSums, model: Model) -> tuple[Fits, Field]:
     """Fit a block of genes. A gene that is not fitted, or fails, keeps ``converged=False``."""
     patches, n_genes, n_samples, n_nodes = model.patches, len(sums.histogram), model.n_samples, len(model.trend)
-    by_sample, by_node = _indicator(patches.sample, n_samples), _indicator(patches.node, n_nodes)
+    by_sample = indicator(patches.sample, n_samples)
     cells, depth = patches.cells.sum(axis=1), (patches.cells * np.exp(patches.log_depth)).sum(axis=1)
-    patch_counts = np.maximum(sums.counts.sum(axis=2), 0).T
+    counts = np.maximum(sums.counts.sum(axis=2), 0).T @ by_sample
     fits = Fits(
         effects=np.zeros((n_genes, 3, n_samples)),
         covariances=np.zeros((n_genes, 3, n_samples, n_samples), dtype=np.float32),
         own_variances=np.zeros((n_genes, 3, n_samples)),
         excess=np.zeros((n_genes, n_samples)),
         adjustment=np.zeros((n_genes, n_samples)),
-        field=np.zeros((n_genes, n_nodes), dtype=np.float32),
         field_sd=np.zeros(n_genes),
         tau=np.ones(n_genes),
         size=np.ones(n_genes),
         detected=np.abs(np.rint(sums.detected.sum(axis=2).T @ by_sample)),
-        counts=np.rint(patch_counts @ by_sample),
-        above_one=sums.histogram[:, 2:, 0].sum(axis=1),
+        counts=counts if model.lognormal else np.rint(counts),
+        informative=sums.histogram[:, 0 if model.lognormal else 2 :, 0].sum(axis=1),
         converged=np.zeros(n_genes, dtype=bool),
     )
+    field, factor = np.zeros((n_genes, n_nodes)), np.ones((n_genes, len(cells)))
+    _fit_each(model, sums, np.flatnonzero(fits.expressed), rough_values(model, sums), fits, field, factor)
 
-    prior_mean, start = _rough_coefficients(model, fits, cells @ by_sample, depth @ by_sample)
-    expected = np.exp(start[:, n_samples + patches.sample]) * depth
-    start_psi = np.log((patch_counts @ by_node + 2) / (expected @ by_node + 2))
-    start[:, : 2 * n_samples] += start_psi.mean(axis=1, keepdims=True)
-    by_component = _indicator(model.graph.component, model.graph.n_components)
-    start_psi -= (start_psi @ by_component / by_component.sum(axis=0))[:, model.graph.component]
-    _fit_each(model, sums, np.flatnonzero(fits.expressed), prior_mean, start, np.ascontiguousarray(start_psi), fits)
-
-    field, share = fits.field.astype(np.float64), cells @ by_node / cells.sum()
+    share = cells @ indicator(patches.node, n_nodes) / cells.sum()
     fits.field_sd[:] = np.sqrt((field - (field * share).sum(axis=1, keepdims=True)) ** 2 @ share)
-    factor = np.exp(field)[:, patches.node]
-    exposure = (factor * depth) @ by_sample
-    fits.adjustment[:] = np.log(exposure / (depth @ by_sample))
-    unevenness = (factor**2 * (patches.cells * np.exp(2 * patches.log_depth)).sum(axis=1)) @ by_sample / exposure**2
-    in_bin, total = sums.histogram[:, :, 0], sums.histogram[:, :, 1]
-    pairs = (total * (total / np.maximum(in_bin, 1) - 1)).sum(axis=1)
-    fits.excess[:] = excess_variance(pairs, fits.counts, unevenness)
-    fits.converged[:] &= np.isfinite(fits.covariances).all(axis=(1, 2, 3)) & np.isfinite(fits.effects).all(axis=(1, 2))
-    return fits
-
-
-def _indicator(labels: Ints, n_labels: int) -> csr_array:
-    return csr_array((np.ones(len(labels)), (np.arange(len(labels)), labels)), shape=(len(labels), n_labels))
-
-
-def _rough_coefficients(model: Model, fits: Fits, cells: Floats, depth: Floats) -> tuple[Floats, Floats]:
-    """Return the prior means and the starting values, from each gene's detection rates and mean counts."""
-    n_samples = model.n_samples
-    detection = (fits.detected.sum(axis=1, keepdims=True) + 0.5) / (cells.sum() + 1)
-    rate = (fits.counts.sum(axis=1, keepdims=True) + 0.5) / depth.sum()
-    pooled = np.zeros((len(rate), len(model.priors.precision)))
-    pooled[:, :n_samples], pooled[:, n_samples : 2 * n_samples], pooled[:, SLOPE] = logit(detection), np.log(rate), 1
-    start = pooled.copy()
-    start[:, :n_samples] = logit((fits.detected + detection) / (cells + 1))
-    start[:, n_samples : 2 * n_samples] = np.log((fits.counts + 0.5) / (depth + 0.5 / rate))
-    start[:, LOG_SIZE] = 0.5
-    return pooled * model.priors.centred, start
+    # Intensities are in units that leave no excess, and have their adjustment already.
+    if not model.lognormal:
+        exposure, squares = (factor * depth) @ by_sample, (patches.cells * np.exp(2 * patches.log_depth)).sum(axis=1)
+        fits.adjustment[:] = np.log(exposure / (depth @ by_sample))
+        in_bin, total = sums.histogram[:, :, 0], sums.histogram[:, :, 1]
+        pairs = (total * (total / np.maximum(in_bin, 1) - 1)).sum(axis=1)
+        fits.excess[:] = excess_variance(pairs, fits.counts, (factor**2 * squares) @ by_sample / exposure**2)
+    for values in (fits.covariances, fits.effects, fits.adjustment):
+        fits.converged[:] &= np.isfinite(values).reshape(n_genes, -1).all(axis=1)
+    return fits, np.where(fits.converged[:, None], field, np.nan).astype(np.float32)
 
 
 @kernel
 def _fit_each(
-    model: Model, sums: GeneSums, chosen: Ints, prior_mean: Floats, start: Floats, start_psi: Floats, fits: Fits
+    model: Model, sums: GeneSums, chosen: Ints, start: Start, fits: Fits, fields: Floats, factor: Floats
 ) -> None:
-    n = model.n_samples
+    """Fill ``fits``, the fields, and the ``factor`` by which the field and the covariates scale each patch."""
+    n, patches = model.n_samples, model.patches
+    depth = np.zeros(n)
+    for patch, sample in enumerate(patches.sample):
+        for knot in range(N_KNOTS):
+            depth[sample] += patches.cells[patch, knot] * math.exp(patches.log_depth[patch, knot])
+
     for index in chosen:
-        gene = Gene(
-            sums.detected[:, index].copy(), sums.counts[:, index].copy(), sums.histogram[index], prior_mean[index]
-        )
-        mode = find_mode(model, gene, start[index], start_psi[index])
+        detected, response = sums.detected[:, index].copy(), sums.response[:, index].copy()
+        gene = Gene(detected, response, sums.histogram[index], start.prior_mean[index], start.loadings[index])
+        mode = find_mode(model, gene, start.coefficients[index], start.psi[index])
         if not mode.converged:
             continue
         fits.converged[index], fits.tau[index] = True, mode.tau
         fits.size[index] = math.exp(mode.coefficients[LOG_SIZE])
-        field = total_field(model, mode.coefficients, mode.psi)
+        field, by_covariates = (
+            total_field(model, mode.coefficients, mode.psi),
+            covariate_effects(model, mode.coefficients),
+        )
         for node in range(len(field)):
-            fits.field[index, node] = field[node]
+            fields[index, node] = field[node]
+        offsets = by_covariates.copy()
+        for patch, node in enumerate(patches.node):
+            for part in range(2):
+                offsets[patch, part] += gene.loadings[part] * field[node]
 
         gradient = np.zeros((n, len(mode.coefficients)))
-        overall_effects(model, mode.coefficients, field, fits.effects[index, OVERALL], gradient)
-        overall = np.dot(np.dot(gradient, mode.covariance), gradient.T)
-        for row in range(n):
-            own_a, own_b = mode.own_variance[row], mode.own_variance[n + row]
-            fits.own_variances[index, ACTIVATION, row], fits.own_variances[index, COUNT, row] = own_a, own_b
-            fits.own_variances[index, OVERALL, row] = (
-                gradient[row, row] ** 2 * own_a + gradient[row, n + row] ** 2 * own_b
-            )
-            fits.effects[index, ACTIVATION, row] = mode.coefficients[row]
-            fits.effects[index, COUNT, row] = mode.coefficients[n + row]
-            for column in range(n):
-                fits.covariances[index, OVERALL, row, column] = overall[row, column]
-                fits.covariances[index, ACTIVATION, row, column] = mode.covariance[row, column]
-                fits.covariances[index, COUNT, row, column] = mode.covariance[n + row, n + column]
+        overall_effects(model, mode.coefficients, offsets, fits.effects[index, OVERALL], gradient)
+        _keep_effects(mode, gradient, fits.effects[index], fits.own_variances[index], fits.covariances[index])
+        for patch, a in enumerate(patches.sample):
+            covariates = gradient[a, a] * by_covariates[patch, 0] + gradient[a, n + a] * by_covariates[patch, 1]
+            factor[index, patch] = math.exp(field[patches.node[patch]] + covariates)
+        if model.lognormal:
+            for a, total in enumerate(fitted_intensities(model, mode.coefficients, offsets)):
+                fits.adjustment[index, a] = math.log(total / depth[a]) - fits.effects[index, OVERALL, a]
+
+
+@kernel
+def _keep_effects(mode: Mode, gradient: Floats, effects: Floats, own: Floats, covariances: np.ndarray) -> None:
+    """Fill one gene's rows of ``Fits``. ``gradient`` is that of the overall effects."""
+    n = len(gradient)
+    overall = np.dot(np.dot(gradient, mode.covariance), gradient.T)
+    for row in range(n):
+        own_a, own_b = mode.own_variance[row], mode.own_variance[n + row]
+        own[ACTIVATION, row], own[COUNT, row] = own_a, own_b
+        own[OVERALL, row] = gradient[row, row] ** 2 * own_a + gradient[row, n + row] ** 2 * own_b
+        effects[ACTIVATION, row], effects[COUNT, row] = mode.coefficients[row], mode.coefficients[n + row]
+        for column in range(n):
+            covariances[OVERALL, row, column] = overall[row, column]
+            covariances[ACTIVATION, row, column] = mode.covariance[row, column]
+            covariances[COUNT, row, column] = mode.covariance[n + row, n + column]

@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..network.links import tissue_gap
 from ..pvalues import cauchy_combination
-from ..subjects.composition import TYPICAL_VARIANCE, sample_offsets, sampling_noise
+from ..subjects.composition import TYPICAL_VARIANCE, sample_offsets
 from ..subjects.groups import replicated_groups
-from ..subjects.inference import Contrasts, compare_cells, compare_subjects, expand, no_contrasts
-from ..subjects.rates import compare_rates, working_effects
+from ..subjects.inference import Contrasts, compare_alone, compare_cells, compare_subjects, expand, no_contrasts
+from ..subjects.rates import Rates, compare_rates, working_effects
 from ..subjects.regression import Design
 from ..types import Bools, Floats
-from .evidence import Depths, add_diagonal, adjusted_rates, part_evidence, summed_rates
-from .fit import ACTIVATION, COUNT, OVERALL, Fits
+from .evidence import Fitted, adjusted_rates, field_errors, part_evidence, summed_rates
+from .fit import ACTIVATION, COUNT, OVERALL
 
 CAUCHY_WEIGHTS = np.array([0.6, 0.2, 0.2])
 #: The most by which the field's adjustment is scaled up, as a share of it.
@@ -29,6 +30,8 @@ SMALL_PANEL_SD = 4.0
 #: Real detection is not exactly logistic in depth and field. Where the arms differ in either, that biases the two parts
 #: in opposite ways, by about this share of the difference, and cancels in the overall effect.
 PART_BIAS_SD = 0.1
+#: Normalised values hide their depth. Their parts are biased by this share of the arms' difference in log detection.
+HIDDEN_DEPTH_SD = 0.5
 
 
 class Tests(NamedTuple):
@@ -39,93 +42,155 @@ class Tests(NamedTuple):
     activation_part: Contrasts
     count_part: Contrasts
     unadjusted: Contrasts
+    #: The unadjusted effect less the primary one.
+    mix: Contrasts
     pval: Floats
-    #: For each contrast: whether both of its conditions have replicates.
+    #: For each contrast: whether all that it compares has replicates.
     replicated: Bools
 
 
-def subject_tests(
-    fits: Fits, depths: Depths, design: Design, gaps: Floats, *, nodes_per_section: float, correct_composition: bool
-) -> Tests:
-    """Test with subjects as the replicates. ``gaps`` has each contrast's tissue gap."""
-    genes = fits.converged
-    if not genes.any():
-        nothing = no_contrasts(len(genes), design)
-        return Tests(nothing, nothing, nothing, nothing, nothing.pval, np.zeros(len(gaps), dtype=bool))
-    fits = fits if genes.all() else Fits._make(column[genes] for column in fits)
-    unadjusted_rates = summed_rates(fits, depths)
-    replicated = replicated_groups(working_effects(unadjusted_rates, design.group, TYPICAL_VARIANCE)[1], design)
-    # Subjects differ more in genes that differ more within the tissue.
-    covariates = np.log([(fits.counts.sum(axis=1) + 0.5) / depths.total.sum(), fits.field_sd + 0.02]).T
+class Comparer:
+    """Tests of one design with subjects as the replicates, for genes that have all converged."""
 
-    adjustment = fits.adjustment - fits.adjustment.mean(axis=1, keepdims=True)
-    adjustment -= correct_composition * np.median(adjustment, axis=0)
-    shift, depth_shift = adjustment @ design.weights, np.log(depths.total / depths.cells) @ design.weights
-    mismatch = (EXTRAPOLATION_SD * gaps) ** 2 + (SMALL_PANEL_SD / len(shift)) ** 2
-    leftover_sd = LEFTOVER_SD if replicated.any() else UNREPLICATED_LEFTOVER_SD
-    leftover_sd = max(leftover_sd, COARSE_LEFTOVER_SD / nodes_per_section)
-    doubt = (leftover_sd * shift) ** 2 + np.outer(fits.field_sd**2, mismatch)
-    part_doubt = doubt + PART_BIAS_SD**2 * (shift**2 + depth_shift**2)
-
-    def compare(
-        effects: Floats, covariance: np.ndarray, chosen: Bools | slice, error: Floats | None, intervals: bool = False
-    ) -> Contrasts:
-        effects, covariance = effects[chosen], covariance[chosen]
-        if error is not None and replicated.any():
-            effects = effects - leftover_share(effects, covariance, adjustment[chosen], design) * adjustment[chosen]
-        return compare_subjects(
-            effects,
-            covariance,
+    def __init__(self, fitted: Fitted, design: Design, correct_composition: bool, threshold: float = 0.0) -> None:
+        self.fitted, self.design, self.correct_composition, self.threshold = (
+            fitted,
             design,
-            replicated=replicated,
-            covariates=covariates[chosen],
-            extra_variance=0.0 if error is None else error[chosen],
-            correct_composition=correct_composition,
-            intervals=intervals,
+            correct_composition,
+            threshold,
         )
+        fits = fitted.fits
+        noise = working_effects(summed_rates(fitted), design.group, TYPICAL_VARIANCE)[1]
+        self.replicated = replicated_groups(noise, design)
+        # Subjects differ more in genes that differ more within the tissue.
+        self.covariates = np.log([(fits.counts.sum(axis=1) + 0.5) / fitted.depth.sum(), fits.field_sd + 0.02]).T
 
-    def compare_part(part: int) -> Contrasts:
-        effects, covariance, bias, testable = part_evidence(fits, depths, design, part)
+        self.adjustment = fits.adjustment - fits.adjustment.mean(axis=1, keepdims=True)
+        self.adjustment -= correct_composition * np.median(self.adjustment, axis=0)
+        # The mismatch is that of a difference of two means. A slope has it per unit.
+        shift, length = self.adjustment @ design.weights, np.abs(design.weights).sum(axis=0) / 2
+        mismatch = (EXTRAPOLATION_SD * tissue_gaps(fitted, design)) ** 2 + (SMALL_PANEL_SD / len(shift)) ** 2
+        leftover_sd = LEFTOVER_SD if self.replicated.any() else UNREPLICATED_LEFTOVER_SD
+        leftover_sd = max(leftover_sd, COARSE_LEFTOVER_SD / fitted.nodes_per_section)
+        self.doubt = (leftover_sd * shift) ** 2 + np.outer(fits.field_sd**2, mismatch * length**2)
+
+        depth_bias = PART_BIAS_SD * np.log(fitted.depth / fitted.cells)
+        if fitted.lognormal:
+            depth_bias = HIDDEN_DEPTH_SD * np.log((fits.detected.sum(axis=0) + 1) / fitted.cells)
+        self.part_doubt = self.doubt + (PART_BIAS_SD * shift) ** 2 + (depth_bias @ design.weights) ** 2
+
+    def overall(self, rates: Rates, *, intervals: bool = False) -> Contrasts:
+        """Test the ``adjusted_rates``."""
+        by_sample, by_contrast = field_errors(self.fitted.fits, OVERALL, self.design)
+
+        def compare(effects: Floats, variance: Floats, design: Design, final: bool) -> Contrasts:
+            error = (self.doubt + by_contrast)[:, : len(design.contrasts)]
+            return self._compare(effects, variance + by_sample, design, error, intervals=final and intervals)
+
+        return compare_rates(rates, self.design, compare)
+
+    def unadjusted(self) -> Contrasts:
+        """Test counts over depth."""
+        return compare_rates(summed_rates(self.fitted), self.design, lambda y, v, d, _: self._compare(y, v, d, None))
+
+    def part(self, part: int) -> Contrasts:
+        """Test the activation or the count part. They say nothing about a threshold on the fold change."""
+        effects, variance, bias, testable = part_evidence(self.fitted, self.design, part)
         chosen = testable.sum(axis=1) > 0
-        if not chosen.any():
-            return no_contrasts(len(chosen), design)
-        found = expand(compare(effects, covariance, chosen, part_doubt + bias**2), chosen, design)
+        if self.threshold or not chosen.any():
+            return no_contrasts(len(chosen), self.design)
+        by_sample, by_contrast = field_errors(self.fitted.fits, part, self.design)
+        found = self._compare(
+            effects, variance + by_sample, self.design, self.part_doubt + bias**2 + by_contrast, chosen
+        )
+        found = expand(found, chosen, self.design)
         for values in found[:-1]:
             values[~testable] = np.nan
         return found
 
-    rates, shared = adjusted_rates(fits, depths)
-    everyone = slice(None)
-    overall = compare_rates(
-        rates, design, lambda y, v, final: compare(y, add_diagonal(shared, v), everyone, doubt, final)
+    def joined(self, overall: Contrasts) -> tuple[Floats, Contrasts, Contrasts]:
+        """Return the primary p-values, and the two parts that they join with the overall test."""
+        activation, count = self.part(ACTIVATION), self.part(COUNT)
+        return (
+            cauchy_combination(np.array([overall.pval, activation.pval, count.pval]), CAUCHY_WEIGHTS),
+            activation,
+            count,
+        )
+
+    def _compare(
+        self,
+        effects: Floats,
+        noise: Floats,
+        design: Design,
+        error: Floats | None,
+        genes: Bools | slice = slice(None),
+        intervals: bool = False,
+    ) -> Contrasts:
+        """Test the effects. They are adjusted ones if they come with an ``error``."""
+        effects, noise, adjustment = effects[genes], noise[genes], self.adjustment[genes]
+        if error is not None and self.replicated.any():
+            effects = effects - leftover_share(effects, noise, adjustment, design) * adjustment
+        return compare_subjects(
+            effects,
+            noise,
+            design,
+            replicated=self.replicated,
+            covariates=self.covariates[genes],
+            extra_variance=0.0 if error is None else error[genes],
+            correct_composition=self.correct_composition,
+            intervals=intervals,
+            threshold=self.threshold,
+        )
+
+
+def subject_tests(fitted: Fitted, design: Design, correct_composition: bool, threshold: float) -> Tests:
+    """Test every effect with subjects as the replicates."""
+    genes = fitted.fits.converged
+    if not genes.any():
+        nothing = no_contrasts(len(genes), design)
+        return Tests(nothing, nothing, nothing, nothing, nothing, nothing.pval, np.zeros(len(design.contrasts), bool))
+    comparer = Comparer(fitted.of_genes(genes), design, correct_composition, threshold)
+    overall, unadjusted = comparer.overall(adjusted_rates(comparer.fitted), intervals=True), comparer.unadjusted()
+    pval = np.full((len(genes), len(design.contrasts)), np.nan)
+    pval[genes], activation, count = comparer.joined(overall)
+    # All genes' adjustments follow the same few shares of regions, so none can lend its variance to another.
+    mix = compare_alone(unadjusted.effects - overall.effects, design, comparer.replicated)
+    overall, activation, count, unadjusted, mix = (
+        expand(each, genes, design) for each in (overall, activation, count, unadjusted, mix)
     )
-    unadjusted = compare_rates(unadjusted_rates, design, lambda y, v, _: compare(y, v, everyone, None))
-    effects = [
-        expand(each, genes, design) for each in (overall, compare_part(ACTIVATION), compare_part(COUNT), unadjusted)
-    ]
-    pval = cauchy_combination(np.array([each.pval for each in effects[:3]]), CAUCHY_WEIGHTS)
-    return Tests(effects[0], effects[1], effects[2], effects[3], pval, ~(~replicated @ design.involved))
+    return Tests(overall, activation, count, unadjusted, mix, pval, ~(~comparer.replicated @ design.involved))
 
 
-def published_tests(fits: Fits, depths: Depths, design: Design) -> Tests:
-    """Test as the paper does, with cells as the replicates and the count effect as the result."""
+def published_tests(fitted: Fitted, design: Design) -> Tests:
+    """Test as the paper does, with cells as the replicates and the count effect as the result.
+
+    The fit has an effect for each group of the design.
+    """
+    fits, own = fitted.fits, np.arange(design.group.max() + 1)
+    by_group = Design(np.eye(len(own)), design.weights.T @ design.member, own, own)
 
     def compare(effects: Floats, covariance: np.ndarray) -> Contrasts:
         genes = fits.converged
-        return expand(compare_cells(effects[genes], covariance[genes], design), genes, design)
+        return expand(compare_cells(effects[genes], covariance[genes], by_group), genes, by_group)
 
     activation, count = (compare(fits.effects[:, part], fits.covariances[:, part]) for part in (ACTIVATION, COUNT))
-    effects, variance = working_effects(summed_rates(fits, depths), design.group, 0.0)
-    unadjusted = compare(effects, add_diagonal(np.zeros_like(fits.covariances[:, OVERALL]), variance))
-    return Tests(count, activation, count, unadjusted, count.pval, np.ones(len(design.contrasts), dtype=bool))
+    effects, variance = working_effects(summed_rates(fitted), own, 0.0)
+    unadjusted, replicated = compare(effects, variance[:, None] * by_group.matrix), np.bincount(design.group) > 1
+    nothing = no_contrasts(len(effects), by_group)
+    return Tests(count, activation, count, unadjusted, nothing, count.pval, ~(~replicated @ design.involved))
 
 
-def leftover_share(effects: Floats, covariance: np.ndarray, adjustment: Floats, design: Design) -> float:
+def tissue_gaps(fitted: Fitted, design: Design) -> Floats:
+    """Return the tissue gap between the two sides of each contrast."""
+    below, above = (fitted.shares @ side for side in design.sides)
+    return np.array([tissue_gap(fitted.features, *sides) for sides in zip(below.T, above.T, strict=True)])
+
+
+def leftover_share(effects: Floats, noise: Floats, adjustment: Floats, design: Design) -> float:
     """Estimate how much of the field's adjustment is still in the effects.
 
     This is the slope of the one on the other among replicates, where the condition cannot bias it.
     """
-    noise = sampling_noise(covariance)
     residual, regressor = (design.residuals(x) for x in (effects - sample_offsets(effects, noise), adjustment))
     share = 0.0
     for _ in range(3):

@@ -24,7 +24,7 @@ N_BINS = EXACT_BINS + 26 * BINS_PER_OCTAVE
 
 
 class Patches(NamedTuple):
-    """Sets of cells that share a node, a sample and a band of depth."""
+    """Sets of cells that share a node, a sample, a band of depth and a cluster of their covariates."""
 
     node: Ints
     sample: Ints
@@ -32,11 +32,15 @@ class Patches(NamedTuple):
     log_depth: Floats
     #: Patches by knots: the weighted number of cells.
     cells: Floats
+    #: Patches by covariates of the cells, averaged by depth; may have no columns.
+    covariates: Floats
 
 
 class Interpolation(NamedTuple):
-    """How each cell is spread over the knots of its patch, which is -1 for a cell that is left out."""
+    """How each cell is spread over the knots of its patch."""
 
+    #: The cell's row in the matrix of counts.
+    row: Ints
     patch: Ints
     weights: Floats
 
@@ -48,22 +52,26 @@ class GeneSums(NamedTuple):
     detected: Floats
     #: Patches by genes by knots.
     counts: Floats
-    #: Genes by bins by (number of cells, sum of their counts).
+    #: Like ``counts``, which it repeats unless the values are intensities. Then it sums their logs.
+    response: Floats
+    #: Genes by bins by (number of cells, sum of their counts). Intensities have one bin, and sum their squared logs.
     histogram: Floats
 
 
-def place_knots(node: Ints, sample: Ints, log_depth: Floats) -> tuple[Patches, Interpolation]:
-    """Group the cells into patches and place their knots. Cells of sample -1 are left out."""
-    used = np.flatnonzero(sample >= 0)
-    patch = _split_into_patches(node[used] * (sample.max() + 1) + sample[used], log_depth[used])
-    knots, weights = _gauss_knots(patch, log_depth[used])
+def place_knots(
+    rows: Ints, node: Ints, sample: Ints, log_depth: Floats, covariates: Floats, cluster: Ints
+) -> tuple[Patches, Interpolation]:
+    """Group the cells into patches and place their knots. Each argument has a value, or a row, for each cell."""
+    group = _renumber(node * (sample.max() + 1) + sample) * (cluster.max() + 1) + cluster
+    patch = _split_into_patches(group, log_depth)
+    knots, weights = _gauss_knots(patch, log_depth)
     member = np.empty(len(knots), dtype=np.int64)
-    member[patch] = used
+    member[patch] = np.arange(len(patch))
     cells = np.column_stack([sum_by(patch, column) for column in weights.T])
-
-    spread = Interpolation(np.full(len(node), -1), np.zeros((len(node), N_KNOTS)))
-    spread.patch[used], spread.weights[used] = patch, weights
-    return Patches(node[member], sample[member], knots, cells), spread
+    depth = np.exp(log_depth)
+    averaging = csr_array((depth / sum_by(patch, depth)[patch], (patch, np.arange(len(patch)))))
+    patches = Patches(node[member], sample[member], knots, cells, np.ascontiguousarray(averaging @ covariates))
+    return patches, Interpolation(rows, patch, np.ascontiguousarray(weights))
 
 
 def _renumber(labels: Ints) -> Ints:
@@ -103,12 +111,12 @@ def _gauss_knots(patch: Ints, x: Floats) -> tuple[Floats, Floats]:
     return knots, np.einsum("dc,cdk->ck", polynomials, (vectors * vectors[:, :1])[patch])
 
 
-def sum_genes(counts: csr_array, genes: slice, spread: Interpolation, n_patches: int) -> GeneSums:
+def sum_genes(counts: csr_array, genes: slice, spread: Interpolation, n_patches: int, lognormal: bool) -> GeneSums:
     """Gather a block of genes in one pass. The column indices of ``counts`` must be sorted."""
-    sums = np.zeros((n_patches, genes.stop - genes.start, 2, N_KNOTS))
-    histogram = np.zeros((genes.stop - genes.start, N_BINS, 2))
+    sums = np.zeros((n_patches, genes.stop - genes.start, 2 + lognormal, N_KNOTS))
+    histogram = np.zeros((genes.stop - genes.start, 1 if lognormal else N_BINS, 2))
     _gather(counts.indptr, counts.indices, counts.data, genes.start, spread, sums, histogram)
-    return GeneSums(sums[:, :, 0], sums[:, :, 1], histogram)
+    return GeneSums(sums[:, :, 0], sums[:, :, 1], sums[:, :, -1], histogram)
 
 
 @kernel
@@ -121,14 +129,13 @@ def _gather(
     sums: Floats,
     histogram: Floats,
 ) -> None:
+    lognormal = sums.shape[2] > 2
     for cell in range(len(spread.patch)):
-        patch = spread.patch[cell]
-        if patch < 0:
-            continue
+        patch, row = spread.patch[cell], spread.row[cell]
         # Held in locals, because the compiler cannot know that writing the sums leaves them alone.
         w0, w1, w2, w3 = spread.weights[cell]
-        end = indptr[cell + 1]
-        start = indptr[cell] + np.searchsorted(indices[indptr[cell] : end], first_gene)
+        end = indptr[row + 1]
+        start = indptr[row] + np.searchsorted(indices[indptr[row] : end], first_gene)
         for entry in range(np.uint64(start), np.uint64(end)):
             gene = np.uint64(indices[entry] - first_gene)
             if gene >= np.uint64(len(histogram)):
@@ -139,6 +146,13 @@ def _gather(
             for knot, weight in enumerate((w0, w1, w2, w3)):
                 sums[patch, gene, 0, knot] += weight
                 sums[patch, gene, 1, knot] += weight * count
+            if lognormal:
+                log = np.log(count)
+                for knot, weight in enumerate((w0, w1, w2, w3)):
+                    sums[patch, gene, 2, knot] += weight * log
+                histogram[gene, 0, 0] += 1
+                histogram[gene, 0, 1] += log**2
+                continue
             position = int(min(count, EXACT_BINS))
             if count >= EXACT_BINS:
                 position = min(position + int(BINS_PER_OCTAVE * np.log2(count / EXACT_BINS)), N_BINS - 1)

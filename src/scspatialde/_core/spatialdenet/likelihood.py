@@ -54,6 +54,25 @@ def count_part(
 
 
 @kernel
+def intensity_part(
+    log_mean: float, precision: float, detected: float, logs: float
+) -> tuple[float, float, float, float, float, float]:
+    """Log-normal law, less the terms of :func:`intensity_terms`. Returns as :func:`count_part` does.
+
+    The log precision stands for log size, and its information is the expected one.
+    """
+    value = precision * log_mean * (logs - detected * log_mean / 2)
+    return value, precision * (logs - detected * log_mean), value, precision * detected, 0.0, 0.0
+
+
+@kernel
+def intensity_terms(histogram: Floats, precision: float) -> tuple[float, float, float]:
+    """Return the terms of the log-normal law that are free of its mean, as :func:`gamma_terms` does."""
+    cells, squares = histogram[0]
+    return (cells * math.log(precision) - precision * squares) / 2, (cells - precision * squares) / 2, cells / 2
+
+
+@kernel
 def gamma_terms(histogram: Floats, size: float) -> tuple[float, float, float]:
     """Sum of ``lgamma(count + size) - lgamma(size)`` over cells, with its score and information for log size."""
     base = math.lgamma(size)

@@ -1,11 +1,12 @@
 """The model that all genes share, and one gene's log posterior with its derivatives.
 
-For a cell of sample s in node n, with log depth x and field f = trend[n] @ theta + psi[n]::
+For a cell of sample s in node n, with log depth x, covariates c and field f = trend[n] @ theta + psi[n]::
 
-    logit P(y > 0) = a[s] + slope * x + f
-    log mean       = b[s] + x + f          (zero-truncated negative binomial)
+    logit P(y > 0) = a[s] + c @ alpha + slope * x + f
+    log mean       = b[s] + c @ beta + x + f          (zero-truncated negative binomial)
 
-The coefficients are laid out as ``a, b, theta, slope, log size``.
+For intensities the second line is the mean of a normal log y, whose precision takes the place of the size, and f has a
+fixed loading in each part. The coefficients are laid out as ``a, b, theta, alpha, beta, slope, log size``.
 """
 
 import math
@@ -17,7 +18,7 @@ from ..compute import kernel
 from ..types import Floats
 from .field import Laplacian
 from .knots import N_KNOTS, Patches
-from .likelihood import activation_part, count_part, gamma_terms
+from .likelihood import activation_part, count_part, gamma_terms, intensity_part, intensity_terms
 
 SLOPE, LOG_SIZE = -2, -1
 
@@ -48,15 +49,18 @@ class Model(NamedTuple):
     priors: Priors
     #: Nodes by probes, with ``probes @ probes.T`` the identity or an unbiased estimate of it.
     probes: Floats
+    lognormal: bool
 
 
 class Gene(NamedTuple):
     """One gene's part of :class:`GeneSums`, and the mean of its coefficients' prior."""
 
     detected: Floats
-    counts: Floats
+    response: Floats
     histogram: Floats
     prior_mean: Floats
+    #: Of the field, in the two parts.
+    loadings: Floats
 
 
 class Derivatives(NamedTuple):
@@ -82,6 +86,20 @@ def total_field(model: Model, coefficients: Floats, psi: Floats) -> Floats:
 
 
 @kernel
+def covariate_effects(model: Model, coefficients: Floats) -> Floats:
+    """Return what the covariates add to each patch, in each of the two parts."""
+    covariates, first = model.patches.covariates, 2 * model.n_samples + model.trend.shape[1]
+    effects = np.zeros((len(covariates), 2))
+    for patch in range(len(covariates)):
+        for part in range(2):
+            for column in range(covariates.shape[1]):
+                effects[patch, part] += (
+                    covariates[patch, column] * coefficients[first + part * covariates.shape[1] + column]
+                )
+    return effects
+
+
+@kernel
 def evaluate(model: Model, gene: Gene, coefficients: Floats, psi: Floats, n_columns: int) -> tuple[float, Derivatives]:
     """Log posterior less the field's prior, and its derivatives, with ``n_columns`` columns of ``coupling``."""
     n, n_nodes, patches = len(coefficients), len(psi), model.patches
@@ -89,16 +107,20 @@ def evaluate(model: Model, gene: Gene, coefficients: Floats, psi: Floats, n_colu
         np.zeros(n), np.zeros((n, n)), np.zeros(n_nodes), np.zeros(n_nodes), np.zeros((n_nodes, n_columns))
     )
     score, information, coupling = out.score, out.information, out.coupling
-    field = total_field(model, coefficients, psi)
+    field, offsets = total_field(model, coefficients, psi), covariate_effects(model, coefficients)
+    (a_loading, b_loading), n_covariates = gene.loadings, patches.covariates.shape[1]
+    alpha = 2 * model.n_samples + model.trend.shape[1]
     slope, log_size = n + SLOPE, n + LOG_SIZE
     size = math.exp(coefficients[log_size])
 
-    value, size_score, size_information = gamma_terms(gene.histogram, size)
+    value, size_score, size_information = (
+        intensity_terms(gene.histogram, size) if model.lognormal else gamma_terms(gene.histogram, size)
+    )
     for patch in range(len(patches.node)):
         node, a = patches.node[patch], patches.sample[patch]
         b = model.n_samples + a
-        logit = coefficients[a] + field[node]
-        log_odds = coefficients[b] + field[node] - coefficients[log_size]
+        logit = coefficients[a] + a_loading * field[node] + offsets[patch, 0]
+        log_mean = coefficients[b] + b_loading * field[node] + offsets[patch, 1]
         a_score = a_information = a_slope = b_score = b_information = b_size = 0.0
         for knot in range(N_KNOTS):
             log_depth, detected = patches.log_depth[patch, knot], gene.detected[patch, knot]
@@ -110,8 +132,12 @@ def evaluate(model: Model, gene: Gene, coefficients: Floats, psi: Floats, n_colu
             a_slope += second * x
             score[slope] += first * x
             information[slope, slope] += second * x * x
-            if detected != 0 or gene.counts[patch, knot] != 0:
-                terms = count_part(log_odds + log_depth, size, detected, gene.counts[patch, knot])
+            response = gene.response[patch, knot]
+            if detected != 0 or response != 0:
+                if model.lognormal:
+                    terms = intensity_part(log_mean + log_depth, size, detected, response)
+                else:
+                    terms = count_part(log_mean + log_depth - coefficients[log_size], size, detected, response)
                 value += terms[0]
                 b_score += terms[1]
                 size_score += terms[2]
@@ -127,12 +153,27 @@ def evaluate(model: Model, gene: Gene, coefficients: Floats, psi: Floats, n_colu
         information[b, b] += b_information
         information[slope, a] += a_slope
         information[log_size, b] += b_size
-        out.field_score[node] += a_score + b_score
-        out.field_information[node] += a_information + b_information
-        coupling[node, a] += a_information
-        coupling[node, b] += b_information
-        coupling[node, slope] += a_slope
-        coupling[node, log_size] += b_size
+        out.field_score[node] += a_loading * a_score + b_loading * b_score
+        out.field_information[node] += a_loading**2 * a_information + b_loading**2 * b_information
+        coupling[node, a] += a_loading * a_information
+        coupling[node, b] += b_loading * b_information
+        coupling[node, slope] += a_loading * a_slope
+        coupling[node, log_size] += b_loading * b_size
+
+        beta = alpha + n_covariates
+        for row in range(n_covariates):
+            x = patches.covariates[patch, row]
+            score[alpha + row] += a_score * x
+            score[beta + row] += b_score * x
+            information[alpha + row, a] += a_information * x
+            information[beta + row, b] += b_information * x
+            information[slope, alpha + row] += a_slope * x
+            information[log_size, beta + row] += b_size * x
+            coupling[node, alpha + row] += a_loading * a_information * x
+            coupling[node, beta + row] += b_loading * b_information * x
+            for column in range(row + 1):
+                information[alpha + row, alpha + column] += a_information * x * patches.covariates[patch, column]
+                information[beta + row, beta + column] += b_information * x * patches.covariates[patch, column]
 
     value += coefficients[log_size] - model.priors.size_rate * size
     score[log_size] = size_score + 1 - model.priors.size_rate * size

@@ -14,6 +14,7 @@ from .model import Model, Priors
 FIELD_RATE = -np.log(0.01)
 INTERCEPT_SD = 3.0
 TREND_SD = 2.0
+COVARIATE_SD = 1.0
 SIZE_RATE = 0.01
 PUBLISHED_VARIANCE = 1e4
 PUBLISHED_SIZE_RATE = 5e-5
@@ -23,25 +24,30 @@ MIN_PROBES = 4
 MAX_EXACT_NODES = 32
 
 
-def default_model(patches: Patches, links: csr_array, features: Floats, rng: np.random.Generator) -> Model:
-    """Give each sample intercepts, the activation part a slope on depth, and the field a trend in the features."""
+def default_model(
+    patches: Patches, links: csr_array, features: Floats, lognormal: bool, rng: np.random.Generator
+) -> Model:
+    """Give each sample intercepts, the detection of counts a slope on depth, and the field a trend in the features."""
     n_samples = int(patches.sample.max()) + 1
-    precision = np.diag([INTERCEPT_SD**-2] * 2 * n_samples + [TREND_SD**-2] * features.shape[1] + [1.0, 0.0])
+    slopes = [TREND_SD**-2] * features.shape[1] + [COVARIATE_SD**-2] * 2 * patches.covariates.shape[1]
+    precision = np.diag([INTERCEPT_SD**-2] * 2 * n_samples + slopes + [1.0, 0.0])
     priors = Priors(precision, True, SIZE_RATE, FIELD_RATE)
     probes = _probes(len(features), len(precision), rng)
-    return Model(patches, n_samples, laplacian(links), np.ascontiguousarray(features), 1.0, priors, probes)
+    trend, by_depth = np.ascontiguousarray(features), float(not lognormal)
+    return Model(patches, n_samples, laplacian(links), trend, by_depth, priors, probes, lognormal)
 
 
-def published_model(patches: Patches, links: csr_array, rng: np.random.Generator) -> Model:
-    """Equation 9 of the paper. The "samples" of ``patches`` are the conditions, with the reference first."""
+def published_model(patches: Patches, links: csr_array, lognormal: bool, rng: np.random.Generator) -> Model:
+    """Equation 9 of the paper. The "samples" of ``patches`` are the groups, with the reference first."""
     n_conditions, n_nodes = int(patches.sample.max()) + 1, links.shape[0]
     # The paper's priors are on the reference's intercept and on the differences from it.
     differences = np.eye(n_conditions)
     differences[1:, 0] = -1
     part = differences.T @ differences / PUBLISHED_VARIANCE
-    priors = Priors(block_diag(part, part, 1.0, 0.0), False, PUBLISHED_SIZE_RATE, FIELD_RATE)
+    slopes = np.eye(2 * patches.covariates.shape[1]) / PUBLISHED_VARIANCE
+    priors = Priors(block_diag(part, part, slopes, 1.0, 0.0), False, PUBLISHED_SIZE_RATE, FIELD_RATE)
     probes = _probes(n_nodes, len(priors.precision), rng)
-    return Model(patches, n_conditions, laplacian(links), np.zeros((n_nodes, 0)), 0.0, priors, probes)
+    return Model(patches, n_conditions, laplacian(links), np.zeros((n_nodes, 0)), 0.0, priors, probes, lognormal)
 
 
 def _probes(n_nodes: int, n_coefficients: int, rng: np.random.Generator) -> Floats:

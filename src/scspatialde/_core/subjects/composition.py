@@ -12,16 +12,6 @@ OUTLIER_Z = 2.5
 N_ROUNDS = 10
 
 
-def sampling_noise(covariance: np.ndarray) -> Floats:
-    """Return each sample effect's variance less the part that all samples share, genes by samples."""
-    if covariance.ndim == 2:
-        return np.maximum(covariance, 1e-6)
-    n_samples = covariance.shape[1]
-    diagonal = np.diagonal(covariance, axis1=1, axis2=2).astype(np.float64)
-    shared = (covariance.sum(axis=(1, 2)) - diagonal.sum(axis=1)) / (n_samples * (n_samples - 1))
-    return np.maximum(diagonal - shared[:, None], 1e-6)
-
-
 def best_measured(noise: Floats) -> Bools:
     """Choose the more precise half of the genes, and any other whose noise is less than subjects usually add."""
     mean = noise.mean(axis=1)

@@ -7,16 +7,19 @@ from ..types import Bools, Floats
 from .composition import TYPICAL_VARIANCE, best_measured
 from .regression import Design
 
-#: A group is replicated if its samples, weighted by their precision, are worth this many equal ones.
+#: A group is replicated if its subjects, weighted by their precision, are worth this many equal ones.
 MIN_EFFECTIVE_SAMPLES = 1.5
 #: With fewer samples than this, a group may be quiet by chance, and is not believed.
 MIN_SAMPLES_TO_BE_QUIET = 3
+#: Covariates must leave this share of a group's variance in the residuals, or it cannot be measured.
+MIN_FREEDOM = 0.1
 
 
 def replicated_groups(noise: Floats, design: Design) -> Bools:
     """Tell which groups have replicates that count. ``noise`` is the sampling variance, genes by samples."""
-    weight = _typical_precision(noise[best_measured(noise)])
-    return np.bincount(design.group, weight) ** 2 / np.bincount(design.group, weight**2) >= MIN_EFFECTIVE_SAMPLES
+    weight = np.zeros((design.group.max() + 1, design.subject.max() + 1))
+    np.maximum.at(weight, (design.group, design.subject), _typical_precision(noise[best_measured(noise)]))
+    return (weight.sum(axis=1) ** 2 / (weight**2).sum(axis=1) >= MIN_EFFECTIVE_SAMPLES) & (design.residual_df > 0)
 
 
 def relative_variances(effects: Floats, noise: Floats, design: Design, replicated: Bools) -> Floats:
@@ -24,15 +27,18 @@ def relative_variances(effects: Floats, noise: Floats, design: Design, replicate
 
     Without this, a small and noisy group beside a large and quiet one gives false discoveries.
     """
-    if replicated.sum() < 2 or len(effects) < 2 * MIN_GENES_FOR_MEDIAN:
+    if len(effects) < 2 * MIN_GENES_FOR_MEDIAN:
         return np.ones(len(design.group))
     genes, size = best_measured(noise), np.bincount(design.group)
     # Each sample counts by its typical precision, so that a small one does not drown the others.
     precision, member = _typical_precision(noise[genes]), design.member
     averaging = member * precision[:, None] / (precision @ member)
-    centring = np.eye(len(precision)) - averaging @ member.T
+    root = np.sqrt(precision)
+    centring = np.eye(len(root)) - (design.matrix @ np.linalg.pinv(design.matrix * root[:, None]) * root).T
     squares, from_noise = (effects[genes] @ centring) ** 2 @ averaging, noise[genes] @ centring**2 @ averaging
     freedom = np.maximum((centring**2).sum(axis=0) @ averaging, 1e-12)
+    if (replicated := replicated & (freedom > MIN_FREEDOM)).sum() < 2:
+        return np.ones(len(design.group))
 
     # Variable genes weigh less. They are told by all groups alike, or the noisiest would have its large values ignored.
     weight = np.ones(len(squares))

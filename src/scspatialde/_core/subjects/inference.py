@@ -1,21 +1,23 @@
-"""Estimates, intervals and p-values of contrasts, from each gene's sample effects and their covariance."""
+"""Estimates, intervals and p-values of contrasts, from each gene's sample effects and their variances."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, softmax
 
 from ..compute import blocks
 from ..pvalues import SMALLEST_P, normal_pvalues
 from ..types import Bools, Floats
-from .composition import best_measured, sample_offsets, sampling_noise, typical_effect
+from .composition import best_measured, sample_offsets, typical_effect
+from .elimination import merge_ratios
 from .groups import relative_variances
 from .regression import Design, fit_grid, variance_grid
 from .variance import learned_posterior, match_median, unreplicated_prior
 
 INTERVAL_TAILS = (0.025, 0.975)
 MAX_STRATA, MIN_STRATUM_GENES = 3, 25
-MAX_BLOCK_POINTS = 2**16
+MAX_BLOCK_POINTS = 2**17
+MIN_NOISE = 1e-6
 
 
 class Contrasts(NamedTuple):
@@ -33,65 +35,113 @@ class Contrasts(NamedTuple):
 
 def compare_subjects(
     effects: Floats,
-    covariance: np.ndarray,
+    noise: Floats,
     design: Design,
     *,
     replicated: Bools,
-    covariates: Floats,
+    covariates: Floats | None,
     extra_variance: Floats | float = 0.0,
     correct_composition: bool = True,
     intervals: bool = True,
+    threshold: float = 0.0,
 ) -> Contrasts:
     """Test the design's contrasts, averaging over each gene's posterior of the variance between subjects.
 
-    ``covariance`` is genes by samples by samples or, for independent samples, genes by samples.
-    ``replicated`` has one value a group. ``covariates`` (genes by columns) may predict that variance, the last most.
+    ``noise`` is the effects' sampling variance, genes by samples. ``replicated`` has one value a group.
+    ``covariates`` (genes by columns) may predict the variance between subjects, the last most. With None, that variance
+    is not borrowed from other genes, as in a t-test.
     ``extra_variance`` (genes by contrasts) is error that all subjects of an arm share, which replicates cannot reveal.
     The ``intervals`` take much of the time; without them, ``low`` and ``high`` are NaN.
+    The null hypothesis is that a contrast is no further from 0 than ``threshold``.
     """
-    noise = sampling_noise(covariance)
+    noise = np.maximum(noise, MIN_NOISE)
     if correct_composition:
         effects = effects - sample_offsets(effects, noise)
     ratios, log_variances = variance_grid(design)
-    ratios = ratios if replicated.any() else ratios[:1]
-    relative = relative_variances(effects, noise, design, replicated)
-    grid = fit_grid(effects, covariance, design, relative, ratios, log_variances)
-    total_variance = np.outer(1 + ratios, np.exp(log_variances)).ravel()
-    # From here on: genes by contrasts by grid points.
-    estimates, variances = (x.reshape(len(effects), -1, x.shape[-1]).mT for x in (grid.estimate, grid.variance))
-    variances += np.expand_dims(extra_variance, -1)
+    relative = np.ones(len(design.group))
+    if covariates is not None:
+        relative = relative_variances(effects, noise, design, replicated)
+    best, s2 = best_measured(noise), np.exp(log_variances)
 
-    best = best_measured(noise)
+    # The posterior, estimates and variances are genes by contrasts by grid points.
     if replicated.any():
-        posterior = learned_posterior(grid.log_likelihood, log_variances, covariates).reshape(len(effects), 1, -1)
-        posterior = np.broadcast_to(posterior, variances.shape)
+        posterior, estimates, variances, subject_sd = _mixture(effects, noise, design, relative, covariates)
+        variances += np.expand_dims(extra_variance, -1)
         # A lone subject may be further from its group's mean than replicates of the other groups suggest.
-        unit = total_variance + np.median(posterior[:, 0] @ total_variance)
         for lone in np.flatnonzero(~replicated @ design.involved):
+            unit = s2 + np.median(posterior[:, lone] @ s2)
             factor = _inflation(estimates[best, lone], variances[best, lone], posterior[best, lone], unit)
             variances[:, lone] += factor * unit
     else:
+        estimates, variances = (
+            x[:, 0] for x in fit_grid(effects, noise, design, relative, ratios[:1], log_variances)[1:]
+        )
+        variances += np.expand_dims(extra_variance, -1)
         pvalues, posterior = normal_pvalues(estimates / np.sqrt(variances)), np.empty_like(variances)
         # With one prior for all, genes whose field gives them wide errors would lower it for those that have none.
         for alike in _strata(covariates, best):
             for contrast in range(len(design.contrasts)):
                 posterior[alike, contrast] = unreplicated_prior(pvalues[alike & best, contrast], log_variances)
+        subject_sd = posterior @ np.sqrt(s2)
 
     if correct_composition:
         centre, uncertainty = typical_effect(*_moments(estimates, variances, posterior))
         estimates -= centre[:, None]
         variances += uncertainty[:, None]
-        effects = effects - design.matrix @ np.linalg.pinv(design.contrasts) @ centre
+        effects = effects - centre @ np.linalg.pinv(design.weights, rtol=1e-8)
 
     estimate, variance = _moments(estimates, variances, posterior)
-    tail, low, high = np.full((3, *estimate.shape), np.nan)
+    pval, low, high = np.full((3, *estimate.shape), np.nan)
     for genes in blocks(len(estimate), max(MAX_BLOCK_POINTS // estimates[0].size, 1)):
         means, sds, weights = estimates[genes], np.sqrt(variances[genes]), posterior[genes]
-        tail[genes] = np.minimum(*((weights * ndtr(sign * means / sds)).sum(axis=2) for sign in (-1, 1)))
+        size = means * np.sign(estimate[genes, :, None])
+        near = np.vecdot(weights, ndtr((threshold - size) / sds))
+        pval[genes] = near + (np.vecdot(weights, ndtr((-threshold - size) / sds)) if threshold else near)
         if intervals:
             low[genes], high[genes] = (_quantile(means, sds, weights, level) for level in INTERVAL_TAILS)
-    subject_sd = posterior @ np.sqrt(total_variance)
-    return Contrasts(estimate, np.sqrt(variance), low, high, np.clip(2 * tail, SMALLEST_P, 1), subject_sd, effects)
+    return Contrasts(estimate, np.sqrt(variance), low, high, np.clip(pval, SMALLEST_P, 1), subject_sd, effects)
+
+
+def _mixture(
+    effects: Floats, noise: Floats, design: Design, relative: Floats, covariates: Floats | None
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return the weights, means and variances of each contrast's posterior, and the sd between subjects."""
+    ratios, log_variances = variance_grid(design)
+    n_genes, n_contrasts = len(effects), len(design.contrasts)
+    # With several ratios, the contrasts at all points would fill the memory. They get a second pass, in blocks.
+    first = design if len(ratios) == 1 else design._replace(contrasts=design.contrasts[:0])
+    grid = fit_grid(effects, noise, first, relative, ratios, log_variances)
+    if covariates is None:
+        posterior = softmax(grid.log_likelihood, axis=(1, 2)) + 1e-300
+    else:
+        posterior = learned_posterior(grid.log_likelihood, log_variances, covariates)
+    subject_sd = np.tensordot(posterior, np.sqrt(np.outer(1 + ratios.sum(axis=1), np.exp(log_variances))))
+    subject_sd = np.repeat(subject_sd[:, None], n_contrasts, axis=1)
+    if len(ratios) == 1:
+        return (
+            np.broadcast_to(posterior, grid.variance[:, 0].shape),
+            grid.estimate[:, 0],
+            grid.variance[:, 0],
+            subject_sd,
+        )
+
+    # Points of the grid at which a contrast has about the same variance become one.
+    nothing = np.zeros((1, len(relative)))
+    between = fit_grid(nothing, nothing, design, relative, ratios, np.zeros(1)).variance[0, :, :, 0]
+    shift = np.rint(np.log(between / between[0]) / np.diff(log_variances)[0]).astype(np.int64)
+    merged = np.zeros((3, n_genes, n_contrasts, len(log_variances)))
+    for genes in blocks(n_genes, max(MAX_BLOCK_POINTS // (posterior[0].size * n_contrasts), 1)):
+        grid = fit_grid(effects[genes], noise[genes], design, relative, ratios, log_variances)
+        merge_ratios(posterior[genes], grid.estimate, grid.variance, shift, merged[:, genes])
+    return merged[0], merged[1], merged[2], subject_sd
+
+
+def compare_alone(effects: Floats, design: Design, replicated: Bools) -> Contrasts:
+    """Test each row by its own replicates alone."""
+    noise = np.zeros_like(effects)
+    return compare_subjects(
+        effects, noise, design, replicated=replicated, covariates=None, correct_composition=False, intervals=False
+    )
 
 
 def compare_cells(effects: Floats, covariance: np.ndarray, design: Design) -> Contrasts:
@@ -116,10 +166,10 @@ def expand(found: Contrasts, genes: Bools, design: Design) -> Contrasts:
     return everything
 
 
-def _strata(covariates: Floats, best: Bools) -> list[Bools]:
+def _strata(covariates: Floats | None, best: Bools) -> list[Bools]:
     """Divide the genes by the last covariate, into a few sets with equally many of the ``best``."""
-    n_strata = min(int(best.sum()) // MIN_STRATUM_GENES, MAX_STRATA) * (covariates.shape[1] > 0)
-    if n_strata < 2:
+    n_strata = min(int(best.sum()) // MIN_STRATUM_GENES, MAX_STRATA)
+    if n_strata < 2 or covariates is None or covariates.shape[1] == 0:
         return [np.ones_like(best)]
     edges = np.quantile(covariates[best, -1], np.arange(1, n_strata) / n_strata, method="lower")
     # An edge at the very top would leave the last set without any of the best.

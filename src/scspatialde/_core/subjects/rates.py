@@ -15,6 +15,9 @@ from .composition import TYPICAL_VARIANCE
 from .inference import INTERVAL_TAILS, Contrasts
 from .regression import Design
 
+#: Each changes a fitted rate by a factor of e at most.
+N_SCORING_STEPS = 5
+
 
 class Rates(NamedTuple):
     """Genes by samples. A rate is ``counts / exposure``; its log has variance ``scale * (1 / expected + excess)``."""
@@ -35,11 +38,16 @@ def excess_variance(pairs: Floats, counts: Floats, unevenness: Floats) -> Floats
     return (np.maximum(pairs - poisson, 0) / (poisson + 1))[:, None] * unevenness
 
 
-def compare_rates(rates: Rates, design: Design, compare: Callable[[Floats, Floats, bool], Contrasts]) -> Contrasts:
-    """Test log rates by ``compare``, which takes effects, their sampling variances and whether they are final."""
-    first = compare(*working_effects(rates, design.group, TYPICAL_VARIANCE), False)
+def compare_rates(
+    rates: Rates, design: Design, compare: Callable[[Floats, Floats, Design, bool], Contrasts]
+) -> Contrasts:
+    """Test log rates by ``compare``, which takes effects, their variances, the design and whether they are final."""
+    first = design._replace(contrasts=design.contrasts[:1])
+    subject_sd = compare(
+        *working_effects(rates, design.group, TYPICAL_VARIANCE, design.matrix), first, False
+    ).subject_sd
     # The second round linearises with each gene's own variance.
-    found = compare(*working_effects(rates, design.group, first.subject_sd.mean(axis=1, keepdims=True) ** 2), True)
+    found = compare(*working_effects(rates, design.group, subject_sd**2, design.matrix), design, True)
     return limit_evidence(found, rates, design)
 
 
@@ -48,7 +56,7 @@ def limit_evidence(found: Contrasts, rates: Rates, design: Design) -> Contrasts:
 
     This matters where a few cells, such as doublets, hold most of the counts. Errors and intervals widen to match.
     """
-    above, below = design.weights > 1e-9, design.weights < -1e-9
+    below, above = design.sides
     total, squares = (x @ (above | below) for x in (rates.counts, rates.counts + rates.counts**2 * rates.excess))
     share = rates.exposure @ above / (rates.exposure @ (above | below))
     n_cells = total**2 / np.maximum(squares, 1)
@@ -64,8 +72,13 @@ def limit_evidence(found: Contrasts, rates: Rates, design: Design) -> Contrasts:
     )
 
 
-def working_effects(rates: Rates, group: Ints, subject_variance: Floats | float) -> tuple[Floats, Floats]:
-    """Return log rates and their sampling variances, given about how much a group's subjects vary."""
+def working_effects(
+    rates: Rates, group: Ints, subject_variance: Floats | float, matrix: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """Return log rates and their sampling variances, given about how much a group's subjects vary.
+
+    Rates are shrunk towards those of their groups or, if it says more, towards the fit of a design ``matrix``.
+    """
     same_group = np.equal.outer(group, group).astype(np.float64)
     # Each group gets half a count at the pooled rate, which keeps one without counts finite and favours none.
     pooled = (rates.counts.sum(axis=1, keepdims=True) + 0.5) / rates.exposure.sum(axis=1, keepdims=True)
@@ -79,6 +92,13 @@ def working_effects(rates: Rates, group: Ints, subject_variance: Floats | float)
     for _ in range(3):
         group_rate = (weight * observed) @ same_group / (weight @ same_group)
         weight = 1 / (variance(group_rate) + subject_variance)
+    if matrix is not None and not np.allclose(same_group @ matrix / same_group.sum(axis=1)[:, None], matrix):
+        for _ in range(N_SCORING_STEPS):
+            score = (weight * (np.log(group_rate) + observed / group_rate - 1)) @ matrix
+            step = np.linalg.solve((matrix.T * weight[:, None]) @ matrix, score[:, :, None])[:, :, 0] @ matrix.T
+            step -= np.log(group_rate)
+            group_rate = group_rate * np.exp(step / np.maximum(np.abs(step).max(axis=1, keepdims=True), 1))
+            weight = 1 / (variance(group_rate) + subject_variance)
     credibility = subject_variance * weight
     shrunken = group_rate + credibility * (observed - group_rate)
     # Full shrinkage aims at the log of the subjects' mean, and none at the mean of their logs, which is lower.

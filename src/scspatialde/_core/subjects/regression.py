@@ -1,21 +1,22 @@
 """Generalised least squares of each gene's sample effects on the design, at every point of a grid of variances.
 
-The effects have covariance ``V + s2 * (diag(relative) + ratio * same_subject)``. V is what the cells leave uncertain,
-s2 is the variance between samples, and ratio is needed only when a subject gives several samples.
+A sample's effect has the variance ``noise + s2 * relative``: what its cells leave uncertain, and what samples differ
+by. The samples of one subject also share a level and, in long series, slopes. The variances of those are ratios to s2.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import null_space
 
-from ..compute import blocks
 from ..types import Bools, Floats, Ints
-from .independent import fit_independent
+from .elimination import fit_genes
 
 LOG_VARIANCE_RANGE = (-12.0, 4.5)
 PAIRED_RATIOS = (0.0, 0.5, 2.0, 8.0, 32.0, 128.0)
-MAX_BLOCK_ELEMENTS = 2**21
+SLOPE_RATIOS = (0.0, 1.0, 8.0)
+#: A sample is on a side of a contrast if it has this share of the largest weight there.
+MIN_SIDE_WEIGHT = 0.1
 
 
 class Design(NamedTuple):
@@ -25,14 +26,22 @@ class Design(NamedTuple):
     matrix: Floats
     #: Contrasts by coefficients.
     contrasts: Floats
-    #: One a sample. The samples of a group have the same row of the matrix.
+    #: One a sample. The groups are what is compared, such as each condition at each time; their variances may differ.
     subject: Ints
     group: Ints
+    #: Samples by variables to which each subject may respond in its own way.
+    slopes: Floats | None = None
 
     @property
     def residual_df(self) -> int:
         """Zero when no condition has a replicate."""
         return self.matrix.shape[0] - self.matrix.shape[1]
+
+    @property
+    def between_df(self) -> int:
+        """The part of ``residual_df`` that lies between subjects."""
+        with_subjects = np.hstack([self.matrix, np.equal.outer(self.subject, np.unique(self.subject))])
+        return int(np.linalg.matrix_rank(with_subjects, rtol=1e-9)) - self.matrix.shape[1]
 
     @property
     def weights(self) -> Floats:
@@ -45,9 +54,15 @@ class Design(NamedTuple):
         return np.eye(self.group.max() + 1)[self.group]
 
     @property
+    def sides(self) -> tuple[Bools, Bools]:
+        """Samples by contrasts: those that count against a contrast, and those that count for it."""
+        below, above = (side > MIN_SIDE_WEIGHT * side.max(axis=0) for side in (-self.weights, self.weights))
+        return below, above
+
+    @property
     def involved(self) -> Bools:
         """Groups by contrasts: which groups a contrast compares."""
-        return (self.member.T > 0) @ (np.abs(self.weights) > 1e-9)
+        return (self.member.T > 0) @ np.logical_or(*self.sides)
 
     def residuals(self, effects: Floats) -> Floats:
         """Return what the design leaves of each row, by ordinary least squares."""
@@ -55,7 +70,7 @@ class Design(NamedTuple):
 
 
 class GridFit(NamedTuple):
-    """Arrays of genes by ratios by variances, and then by contrasts."""
+    """Arrays of genes by ratios, then by contrasts, and last by variances."""
 
     #: Restricted log-likelihood, up to a constant for each gene.
     log_likelihood: Floats
@@ -64,47 +79,23 @@ class GridFit(NamedTuple):
 
 
 def variance_grid(design: Design) -> tuple[Floats, Floats]:
-    """Return the ratios, and log variances spaced finely enough for the design's degrees of freedom."""
-    paired = len(np.unique(design.subject)) < len(design.subject) and design.residual_df > 0
+    """Return rows of ratios for the level and the slopes, and log variances spaced finely enough for the design."""
+    paired = len(np.unique(design.subject)) < len(design.subject) and design.between_df > 0
+    ratios = product(
+        PAIRED_RATIOS if paired else [0.0], SLOPE_RATIOS if paired and design.slopes is not None else [0.0]
+    )
     step = min(0.4, 1.5 * np.sqrt(2 / max(design.residual_df, 1)))
-    return np.array(PAIRED_RATIOS if paired else [0.0]), np.arange(*LOG_VARIANCE_RANGE, step)
+    return np.array(list(ratios)), np.arange(*LOG_VARIANCE_RANGE, step)
 
 
 def fit_grid(
-    effects: Floats, covariance: np.ndarray, design: Design, relative: Floats, ratios: Floats, log_variances: Floats
+    effects: Floats, noise: Floats, design: Design, relative: Floats, ratios: Floats, log_variances: Floats
 ) -> GridFit:
-    """Fit all genes. ``effects`` is genes by samples, and ``covariance`` has the samples twice, or once if diagonal."""
-    n_genes, n_samples = effects.shape
-    shape, n_contrasts = (n_genes, len(ratios), len(log_variances)), len(design.contrasts)
-    fit = GridFit(np.empty(shape), np.empty((*shape, n_contrasts)), np.empty((*shape, n_contrasts)))
-    if covariance.ndim == 2:
-        subject = np.unique(design.subject, return_inverse=True)[1]
-        y, noise, matrix, contrasts = (np.array(x, np.float64, order="C") for x in (effects, covariance, *design[:2]))
-        fit_independent(y, noise, matrix, contrasts, subject, relative, ratios, np.exp(log_variances), *fit)
-        return fit
-
-    s2 = np.exp(log_variances)[:, None]
-    block_size = max(MAX_BLOCK_ELEMENTS // (n_samples * max(n_samples, len(s2))), 1)
-
-    for index, ratio in enumerate(ratios):
-        structure = np.diag(relative) + ratio * np.equal.outer(design.subject, design.subject)
-        # Split the effects into an estimate and residuals that are white, and independent of it, under `structure`.
-        basis = null_space(design.matrix.T)
-        scales, axes = np.linalg.eigh(basis.T @ structure @ basis)
-        basis = basis @ axes / np.sqrt(scales)
-        weights = design.weights - basis @ (basis.T @ structure @ design.weights)
-        between = np.diag(weights.T @ structure @ weights)
-
-        for genes in blocks(n_genes, block_size):
-            # One rotation a gene makes the residuals independent under V too, and so at every s2.
-            spread, rotation = np.linalg.eigh(basis.T @ covariance[genes] @ basis)
-            residual = (effects[genes] @ basis)[:, None] @ rotation
-            pushed = covariance[genes] @ weights
-            shared = rotation.mT @ (basis.T @ pushed)
-            precision = 1 / (np.maximum(spread, 0)[:, None] + s2)
-            deviance = (precision * residual**2 - np.log(precision)).sum(axis=2) + np.log(scales).sum()
-            within = (weights * pushed).sum(axis=1)[:, None] - precision @ shared**2
-            fit.log_likelihood[genes, index] = -deviance / 2
-            fit.estimate[genes, index] = (effects[genes] @ weights)[:, None] - (precision * residual) @ shared
-            fit.variance[genes, index] = np.maximum(within, 0) + s2 * between
+    """Fit all genes. ``effects`` and ``noise`` are genes by samples."""
+    shape = len(effects), len(ratios), len(design.contrasts), len(log_variances)
+    fit = GridFit(np.empty((*shape[:2], shape[3])), np.empty(shape), np.empty(shape))
+    own = np.column_stack([np.ones(len(relative)), *([] if design.slopes is None else design.slopes.T)])
+    by_column = ratios[:, np.minimum(np.arange(own.shape[1]), 1)]
+    arrays = (np.array(x, np.float64, order="C") for x in (effects, noise, *design[:2], own, by_column))
+    fit_genes(*arrays, np.unique(design.subject, return_inverse=True)[1], relative, np.exp(log_variances), *fit)
     return fit

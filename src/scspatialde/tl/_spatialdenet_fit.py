@@ -1,0 +1,74 @@
+"""SpatialDENet's first stage for a whole study: every split, and every region of one."""
+
+import numpy as np
+
+from .._core.compute import progress
+from .._core.counts import members
+from .._core.spatialdenet.analysis import Cells, Settings, fit_published, fit_samples
+from .._core.spatialdenet.fit import Field
+from .._core.spatialdenet.spillover import Neighbors
+from .._core.types import Floats, Ints
+from .._data.design import Split, Study, make_splits
+from .._data.labels import Labels, label_text
+from .._data.linear_model import LinearModel
+from .._data.network import Network, Tissue
+from .._data.space import nearest_edges
+from .._data.stored_fit import FittedSplit
+
+
+class Fitter:
+    """Fits splits, and keeps their fields."""
+
+    def __init__(self, cells: Cells, network: Network, model: LinearModel, settings: Settings) -> None:
+        self.cells, self.network, self.model, self.settings = cells, network, model, settings
+
+    def fit_all(self, splits: list[Split], rows: list[Ints]) -> tuple[list[FittedSplit], list[Field]]:
+        """Return an item for each split, and the fields of those that had something to compare."""
+        work = (self._fit(split, own) for split, own in zip(splits, rows, strict=True))
+        found, fields = zip(*progress(len(splits), "Fitting", "split", work), strict=True)
+        return list(found), [field for field in fields if field is not None]
+
+    def _fit(self, split: Split, rows: Ints) -> tuple[FittedSplit, Field | None]:
+        samples, time = split.samples, self.model.time
+        if time is not None:
+            samples = samples.assign(time=[label_text(each) for each in self.model.table[time].iloc[rows]])
+        found = FittedSplit(split.name, samples, rows)
+        if len(self.model.table[self.model.focus].iloc[rows].drop_duplicates()) < 2:
+            return found, None
+        cells, network = (self.cells, split.cells, split.sample), (self.network.links, self.network.features)
+        if self.settings.published:
+            group = self.model.plan(rows).design.group
+            fitted, field, log_rates = fit_published(*cells, group, *network, self.settings, split.name)
+            return found._replace(fitted=fitted, log_rates=log_rates), field
+        fitted, field = fit_samples(*cells, *network, self.settings, split.name)
+        return found._replace(fitted=fitted), field
+
+
+def neighbor_totals(tissue: Tissue, kind: Ints, splits: list[Split]) -> list[Floats | None]:
+    """Return what the neighbours of other kinds express around each split's cells, genes by samples."""
+    parts = [cells for cells in members(tissue.part) if tissue.part[cells[0]] >= 0]
+    edges = np.hstack([cells[nearest_edges(tissue.xy[cells])] for cells in parts])
+    neighbors = Neighbors(tissue.counts.matrix, edges, kind, tissue.part)
+    return [neighbors.totals(split.cells, split.sample) if len(split.cells) else None for split in splits]
+
+
+def cross_with_regions(study: Study, splits: list[Split], region: Labels, named: bool) -> tuple[Labels, list[Split]]:
+    """Divide each split by region. Return the cells' labels too. They include the split's, if it is ``named``."""
+    names = [f"{split.name} in {each}" if named else each for split in splits for each in region.names]
+    codes = np.full(len(region.codes), -1)
+    for number, split in enumerate(splits):
+        cells = split.cells[region.codes[split.cells] >= 0]
+        codes[cells] = number * len(region.names) + region.codes[cells]
+    crossed = Labels(codes, names)
+    return crossed, make_splits(study._replace(split=crossed), codes >= 0)
+
+
+def place_regions(found: list[FittedSplit], splits: list[Split], region: Labels) -> list[FittedSplit]:
+    """Tell each region's fit which split it is part of, and how many cells of each of that split's samples it has."""
+    placed = []
+    for number, each in enumerate(found):
+        whole, code = divmod(number, len(region.names))
+        split = splits[whole]
+        n_cells = np.bincount(split.sample[region.codes[split.cells] == code], minlength=len(split.samples))
+        placed.append(each._replace(region=region.names[code], whole=whole, region_cells=n_cells))
+    return placed

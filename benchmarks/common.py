@@ -39,11 +39,11 @@ def pseudobulk(adata: AnnData, *, paired: bool = False) -> pd.Series:
     return pd.Series(edger(sums, design), adata.var_names)
 
 
-def edger(counts: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """Test the design's last column, in counts of genes by samples or cells."""
+def edger(counts: np.ndarray, design: np.ndarray, n_tested: int = 1) -> np.ndarray:
+    """Test the design's last columns, in counts of genes by samples or cells."""
     counts = edgepython.calc_norm_factors(edgepython.make_dgelist(counts=counts))
     fit = edgepython.glm_ql_fit(edgepython.estimate_disp(counts, design=design), design=design, robust=True)
-    test = edgepython.glm_ql_ftest(fit, coef=design.shape[1] - 1)
+    test = edgepython.glm_ql_ftest(fit, coef=list(range(design.shape[1] - n_tested, design.shape[1])))
     return test["table"]["PValue"].to_numpy()
 
 

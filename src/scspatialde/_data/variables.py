@@ -94,6 +94,9 @@ def sample_table(variables: Variables, splits: list[Split]) -> tuple[pd.DataFram
     ids, first = study.sample_ids, np.concatenate([split.first for split in splits])
     found, position = np.unique(ids[first], return_index=True)
     table = of_samples.iloc[first[position]].reset_index(drop=True)
+    # The first column, the condition, keeps its levels, as each has a row in the results.
+    for name in table.iloc[:, 1:].select_dtypes("category"):
+        table[name] = table[name].cat.remove_unused_categories()
     rows = [np.searchsorted(found, ids[split.first]) for split in splits]
     return table, study.subject.codes[first[position]], rows
 

@@ -1,5 +1,6 @@
 """Tools."""
 
+from ._audit import audit
 from ._bsnmani import bsnmani
 from ._contrast import contrast
 from ._cross_validate import cross_validate
@@ -7,4 +8,4 @@ from ._degman import degman
 from ._predict import predict
 from ._spatialdenet import spatialdenet
 
-__all__ = ["bsnmani", "contrast", "cross_validate", "degman", "predict", "spatialdenet"]
+__all__ = ["audit", "bsnmani", "contrast", "cross_validate", "degman", "predict", "spatialdenet"]

@@ -12,9 +12,10 @@ from .._core.pvalues import adjust
 from .._core.spatialdenet.inference import Tests, published_tests, subject_tests, tissue_gaps
 from .._core.spatialdenet.regions import departure_pvalues, share_pvalues
 from .._core.spatialdenet.spillover import may_be_spillover
+from .._core.subjects.estimability import Plan
 from .._core.types import Floats, Ints
 from .._data.design import side_sizes
-from .._data.linear_model import LinearModel, Plan
+from .._data.linear_model import LinearModel
 from .._data.results import Collected, fill_untested, warn_if_unreplicated, write_results
 from .._data.stored_fit import FittedSplit, StudyFit
 from ._spatialdenet_table import LOG2, SIDES, join_pvalues, make_table

@@ -1,0 +1,40 @@
+"""Store and load an audit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+from anndata import AnnData
+
+from .._core.types import Ints
+from .options import check_key
+from .results import check_format, write_info
+
+TABLES = ("false_positives", "power", "stability")
+
+
+def check_audit_key(adata: AnnData, key: str) -> None:
+    """Refuse a key that cannot be saved, or under which something else is stored."""
+    check_key(key, "key_added")
+    if (key in adata.uns or key in adata.varm) and not _is_audit(adata.uns.get(key)):
+        raise ValueError(f"{key!r} holds something else in `uns` or `varm`, which would be lost. Change `key_added`.")
+
+
+def write_audit(
+    adata: AnnData, key: str, tables: Mapping[str, list[pd.DataFrame]], genes: Ints, params: dict[str, Any]
+) -> None:
+    """Write the tables that have rows, and the position by which each of the object's genes is known in them."""
+    adata.varm[key] = genes[:, None]
+    write_info(adata, key, params=params, **{name: pd.concat(parts) for name, parts in tables.items() if parts})
+
+
+def read_audit(adata: AnnData, key: str) -> dict[str, Any]:
+    """Return ``uns[key]``, or say which call makes it."""
+    if not _is_audit(adata.uns.get(key)):
+        raise KeyError(f"No audit under {key!r}. Run `scspatialde.tl.audit` first, or pass its `key_added` as `key`.")
+    check_format(adata.uns[key], key)
+    return dict(adata.uns[key])
+
+
+def _is_audit(value: object) -> bool:
+    return isinstance(value, Mapping) and "false_positives" in value and "format_version" in value

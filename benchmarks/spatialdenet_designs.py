@@ -150,6 +150,13 @@ def regions(rng: np.random.Generator, n: int) -> Rows:
         found = scores(table["any_region_pval"][only_local], local[only_local], other[only_local])
         yield f"{name}: a change in a small one", found
         yield f"{name}: effects differ", scores(table["regions_differ_pval"], local)
+    adata = ssd.datasets.tissue_study(n_subjects=n, n_cells=1000, region_imbalance=1, rng=rng)
+    table, truth = fit(adata, by_region=True), adata.var["log2fc"]
+    yield (
+        "Communities, unequal arms: any change",
+        scores(table["any_region_pval"], truth, peer(adata, "condition", "1")),
+    )
+    yield "Communities, unequal arms: effects differ", scores(table["regions_differ_pval"], 0 * truth)
     adata = studies.unchanged(rng, n, n_genes=60)
     fit(adata, by_region="region")
     yield "*Unchanged shares of regions with p<0.05", {"value": (ssd.get.region_shares(adata)["pval"] < 0.05).mean()}

@@ -51,7 +51,8 @@ def read_tissue(
     part = section.codes
     for key in apart:
         codes, names = read_labels(adata, key, key)
-        part = np.where(part < 0, -1, part * (len(names) + 1) + codes + 1)
+        # Renumbered, so that many columns cannot overflow the codes.
+        part = np.where(part < 0, -1, pd.factorize(part * (len(names) + 1) + codes + 1, sort=True)[0])
     return Tissue(counts, section, _merge_tiny_parts(part, section.codes) if apart else part, xy)
 
 

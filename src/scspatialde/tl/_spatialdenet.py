@@ -182,7 +182,7 @@ def spatialdenet(
     new_obs, regions, region_fields = {}, [], []
     with threadpool_limits(1):  # The threads are ours, each with its own genes.
         network = fitting_network(adata, network_key, tissue, variant, connectivity_key)
-        cells = Cells(tissue.counts.matrix, depth, tissue.section.codes, network.node, variables.of_cells)
+        cells = Cells(tissue.counts.matrix, depth, tissue.section.codes, tissue.part, network.node, variables.of_cells)
         fitter = Fitter(cells, network, model, settings)
         fitted, fields = fitter.fit_all(splits, rows)
         if split_by is not None and not published:
@@ -195,6 +195,7 @@ def spatialdenet(
             if split_by is not None:
                 new_obs[regions_key(key_added)] = crossed
             part_rows = sample_table(variables, splits + parts)[2][len(splits) :]
+            fitter = Fitter(cells, network, model, settings._replace(in_region=True))
             regions, region_fields = fitter.fit_all(parts, part_rows)
             regions = place_regions(regions, splits, region)
         unit = np.ones(adata.n_vars) if tissue.counts.unit is None else tissue.counts.unit

@@ -21,6 +21,8 @@ class Cells(NamedTuple):
     counts: csr_array
     depth: Floats
     section: Ints
+    #: What was cut into nodes: a section, or one sample's part of it.
+    part: Ints
     node: Ints
     #: May have no columns.
     covariates: Floats
@@ -34,20 +36,21 @@ class Settings(NamedTuple):
     correct_composition: bool
     n_jobs: int
     seed: int
+    #: Whether the cells are those of one region.
+    in_region: bool = False
 
 
 def fit_samples(
     cells: Cells, rows: Ints, sample: Ints, links: csr_array, features: Floats, settings: Settings, label: str
 ) -> tuple[Fitted, Field]:
     """Fit the default model to the cells in ``rows``, each of which has a ``sample``."""
-    node, section = cells.node[rows], cells.section[rows]
-    nodes_per_section = np.count_nonzero(np.bincount(node)) / np.count_nonzero(
-        np.bincount(section * (sample.max() + 1) + sample)
+    node = cells.node[rows]
+    merged, features, links = network_of(
+        node, sample, np.bincount(cells.node[cells.node >= 0]), features, links, realign=settings.in_region
     )
-    merged, features, links = network_of(node, sample, np.bincount(cells.node[cells.node >= 0]), features, links)
     depth = _size_factors(cells, rows, sample, settings)
     fitted, field = _fit(cells, rows, merged[node], sample, depth, links, features, settings, label)
-    return fitted._replace(nodes_per_section=nodes_per_section), field[:, merged]
+    return fitted, field[:, merged]
 
 
 def fit_published(
@@ -87,7 +90,16 @@ def _fit(
 
     n_cells, shares = np.bincount(unit).astype(np.float64), np.zeros((len(features), model.n_samples))
     np.add.at(shares, (patches.node, patches.sample), patches.cells.sum(axis=1) / n_cells[patches.sample])
-    return Fitted(fits, n_cells, sum_by(unit, depth), shares, features, np.nan, settings.lognormal), field
+    return Fitted(
+        fits, n_cells, sum_by(unit, depth), shares, features, _resolution(cells, rows), settings.lognormal
+    ), field
+
+
+def _resolution(cells: Cells, rows: Ints) -> float:
+    """Return how many nodes the parts of sections that hold these cells were cut into, on average."""
+    part_of_node = np.zeros(cells.node.max() + 1, dtype=np.int64)
+    part_of_node[cells.node[cells.node >= 0]] = cells.part[cells.node >= 0]
+    return float(np.bincount(part_of_node)[np.unique(part_of_node[np.bincount(cells.node[rows]).nonzero()])].mean())
 
 
 def _size_factors(cells: Cells, rows: Ints, group: Ints, settings: Settings) -> Floats:

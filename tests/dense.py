@@ -86,3 +86,12 @@ class DenseModel:
             accept = np.log(rng.random(n_chains)) < proposed - current
             x, current = np.where(accept[:, None], proposal, x), np.where(accept, proposed, current)
         return np.vstack(draws[len(draws) // 3 :])
+
+
+class DenseLogNormal(DenseModel):
+    """The same, for intensities. The last coefficient is the log precision of their logs."""
+
+    def cell_likelihood(self, predictors):
+        logit, log_mean, sd = predictors[0], predictors[1] + self.log_depth, np.exp(-predictors[2] / 2)
+        positive = stats.lognorm.logpdf(np.where(self.y > 0, self.y, 1), sd, scale=np.exp(log_mean))
+        return np.where(self.y > 0, special.log_expit(logit) + positive, special.log_expit(-logit))

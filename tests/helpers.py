@@ -1,4 +1,5 @@
 import os
+import warnings
 from pathlib import Path
 
 import anndata as ad
@@ -68,3 +69,22 @@ def calls(table, truth):
     """Numbers of true and false discoveries."""
     called = table["padj"] < 0.05
     return (called & truth["is_de"]).sum(), (called & ~truth["is_de"]).sum()
+
+
+def by_subject(adata, values):
+    """Give each cell its subject's value. The controls come first."""
+    return np.asarray(values)[adata.obs["subject"].cat.codes]
+
+
+def thin(adata, values, log2fc):
+    """Change each gene by ``log2fc`` for each unit of the cells' ``values``."""
+    change = np.outer(np.asarray(values, dtype=float), log2fc)
+    kept = np.random.default_rng(0).binomial(adata.X.toarray().astype(int), 2 ** (change - change.max(axis=0)))
+    adata.X = sparse.csr_matrix(kept, dtype=np.float32)
+
+
+def reloaded(adata, path):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*([Zz]arr|shard)")  # Notices of anndata's future defaults.
+        getattr(adata, f"write_{path.suffix[1:]}")(path)
+        return getattr(ad, f"read_{path.suffix[1:]}")(path)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from anndata import AnnData
-from dense import DenseModel
+from dense import DenseLogNormal, DenseModel
 from helpers import run
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,9 +12,11 @@ from statsmodels.api import Logit, TruncatedLFNegativeBinomialP
 
 import scspatialde as ssd
 from scspatialde._core.network.links import join_components, nearest_links
+from scspatialde._core.spatialdenet.covariates import cluster_cells, whiten
 from scspatialde._core.spatialdenet.field import laplacian, solve
 from scspatialde._core.spatialdenet.fit import ACTIVATION, COUNT, OVERALL, fit_genes
-from scspatialde._core.spatialdenet.knots import place_knots
+from scspatialde._core.spatialdenet.knots import place_knots, sum_genes
+from scspatialde._core.spatialdenet.start import rough_values
 from scspatialde._core.spatialdenet.variants import default_model
 
 CONTRAST = np.array([-0.5, -0.5, 0.5, 0.5])
@@ -77,6 +79,38 @@ def test_default_model_matches_the_dense_fit(n_nodes, log_mean, depth_sd):
     assert np.log(fits.size[0]) == pytest.approx(x[11], abs=0.1 * np.sqrt(covariance[11, 11]))
     field = dense.designs[1][:n_nodes, 8:10] @ x[8:10] + dense.basis @ x[12:]
     np.testing.assert_allclose(fitted_field, field, atol=0.02)
+
+
+@pytest.mark.parametrize("lognormal", [False, True])
+def test_covariates_of_cells_and_intensities_match_the_dense_fit(lognormal):
+    rng, node = np.random.default_rng(0), np.arange(2400) % 24
+    features, sample, log_depth = rng.normal(0, 0.7, (24, 2)), node % 4, rng.normal(0, 0.3, 2400)
+    links = join_components(nearest_links(features, 4), features)
+    raw = np.column_stack([np.eye(3)[rng.binomial(2, 0.3 + 0.1 * sample)], rng.normal(0.3 * (sample > 1), 0.5)])
+    level = (features @ [0.6, -0.3] + rng.normal(0, 0.4, 24))[node] + raw @ [0, 0.5, -0.4, 0.5] + 0.4 * (sample > 1)
+    y = rng.negative_binomial(2, 2 / (2 + 2 * np.exp(level + log_depth))).astype(float)
+    if lognormal:
+        y = rng.lognormal(0.5 * level + log_depth, 0.6) * (rng.random(2400) < special.expit(level))
+
+    x, counts = whiten(raw), sparse.csr_array(y[:, None])
+    patches, spread = place_knots(np.arange(2400), node, sample, log_depth, x, cluster_cells(raw))
+    model = default_model(patches, links, features, lognormal, rng)
+    fits, _ = fit_genes(counts, spread, model, 1, "")
+    start = rough_values(model, sum_genes(counts, slice(0, 1), spread, len(patches.node), lognormal))
+
+    own, (first, second) = np.eye(4)[sample], start.loadings[0]
+    activation = np.column_stack([own, 0 * own, first * features[node], x, 0 * x, log_depth * (not lognormal), 0 * y])
+    count = np.column_stack([0 * own, own, second * features[node], 0 * x, x, 0 * y, 0 * y])
+    priors = np.diag([1 / 9] * 8 + [1 / 4] * 2 + [1] * 7 + [0]), start.prior_mean[0], 0.01
+    law = DenseLogNormal if lognormal else DenseModel
+    dense = law(y, log_depth, node, links.toarray(), activation, count, *priors)
+    dense.designs[:2, :, 18:] *= start.loadings[0][:, None, None]
+    mode, covariance = dense.mode(fits.tau[0])
+    for part, block in [(ACTIVATION, slice(0, 4)), (COUNT, slice(4, 8))]:
+        estimate, se = fitted_contrast(fits, part)
+        assert se == pytest.approx(np.sqrt(CONTRAST @ covariance[block, block] @ CONTRAST), rel=0.03)
+        assert estimate == pytest.approx(CONTRAST @ mode[block], abs=0.15 * se)
+    assert np.log(fits.size[0]) == pytest.approx(mode[17], abs=0.05)
 
 
 @pytest.mark.parametrize("n_nodes", [24, 120])

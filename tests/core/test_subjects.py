@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import optimize, stats
-from statsmodels.api import GLS
+from scipy import optimize, special, stats
+from statsmodels.api import GLS, OLS
 from statsmodels.stats.multitest import multipletests
 
 from scspatialde._core.pvalues import adjust, cauchy_combination
-from scspatialde._core.subjects.inference import _quantile, compare_subjects
+from scspatialde._core.subjects.inference import _quantile, compare_alone, compare_subjects
 from scspatialde._core.subjects.rates import Rates, working_effects
-from scspatialde._core.subjects.regression import Design, fit_grid
+from scspatialde._core.subjects.regression import Design, fit_grid, variance_grid
+from scspatialde._core.subjects.shrinkage import shrink
 
 
 def design_of(condition, subject=None):
@@ -18,33 +19,89 @@ def design_of(condition, subject=None):
 
 
 def compare(effects, design, noise=1e-3, **options):
-    covariance = np.tile(noise * np.eye(effects.shape[1]), (len(effects), 1, 1))
+    noise = np.full(effects.shape, noise)
     options |= {"covariates": np.empty((len(effects), 0)), "replicated": np.bincount(design.group) > 1}
-    return compare_subjects(effects, covariance, design, **options)
+    return compare_subjects(effects, noise, design, **options)
 
 
-@given(st.integers(0, 1000))
-def test_grid_matches_statsmodels_and_the_restricted_likelihood(seed):
+def dense_covariance(design, noise, relative, ratios, s2):
+    slopes = np.zeros((len(noise), 1)) if design.slopes is None else design.slopes
+    own = np.equal.outer(design.subject, design.subject) * (ratios[0] + ratios[1] * slopes @ slopes.T)
+    return np.diag(noise) + s2 * (np.diag(relative) + own)
+
+
+@given(st.integers(0, 1000), st.integers(0, 2))
+def test_grid_matches_statsmodels_and_the_restricted_likelihood(seed, n_slopes):
     rng = np.random.default_rng(seed)
-    design = design_of([0, 0, 0, 1, 1, 2, 2, 2], [0, 1, 2, 0, 3, 0, 1, 4])
-    root, y = rng.normal(0, 0.2, (8, 8)), rng.normal(size=8)
-    ratios, log_variances = np.array([0.0, 3.0]), np.array([-5.0, -1.0, 1.0])
+    design = design_of([0, 0, 0, 1, 1, 2, 2, 2] * 2, [0, 1, 7, 0, 3, 0, 1, 4] * 2)
+    design = design._replace(
+        matrix=np.column_stack([design.matrix, rng.normal(size=16)]),
+        contrasts=np.array([[-1, 1, 0, 0], [0, 0.5, -0.5, 2]]),
+        slopes=rng.normal(size=(16, n_slopes)) if n_slopes else None,
+    )
+    noise, y = rng.lognormal(-3, 2, 16), rng.normal(5, 1, 16)
+    ratios, log_variances = np.array([[0.0, 0.0], [3.0, 0.0], [0.0, 2.0], [128.0, 8.0]]), np.array([-12.0, -1.0, 4.0])
     relative = np.array([1.0, 0.5, 3.0])[design.group]
-    fit = fit_grid(y[None], (root @ root.T)[None], design, relative, ratios, log_variances)
+    fit = fit_grid(y[None], noise[None], design, relative, ratios, log_variances)
 
     differences = []
-    for i, j in np.ndindex(2, 3):
-        same = np.equal.outer(design.subject, design.subject)
-        sigma = root @ root.T + np.exp(log_variances[j]) * (np.diag(relative) + ratios[i] * same)
+    for i, j in np.ndindex(4, 3):
+        sigma = dense_covariance(design, noise, relative, ratios[i], np.exp(log_variances[j]))
         gls = GLS(y, design.matrix, sigma=sigma).fit()
-        np.testing.assert_allclose(fit.estimate[0, i, j], design.contrasts @ gls.params, atol=1e-8)
+        np.testing.assert_allclose(fit.estimate[0, i, :, j], design.contrasts @ gls.params, atol=1e-6)
         covariance = design.contrasts @ gls.normalized_cov_params @ design.contrasts.T
-        np.testing.assert_allclose(fit.variance[0, i, j], np.diag(covariance), rtol=1e-7)
+        np.testing.assert_allclose(fit.variance[0, i, :, j], np.diag(covariance), rtol=1e-6)
         restricted = stats.multivariate_normal(gls.fittedvalues, sigma).logpdf(y)
         differences.append(
             fit.log_likelihood[0, i, j] - restricted - np.linalg.slogdet(gls.normalized_cov_params)[1] / 2
         )
-    assert np.ptp(differences) < 1e-6
+    assert np.ptp(differences) < 1e-4
+
+
+def test_merging_the_ratios_keeps_the_pvalues_of_the_whole_grid():
+    rng = np.random.default_rng(0)
+    design = design_of([0, 1] * 3 + [2, 3] * 3, np.repeat(range(6), 2))
+    effects = rng.normal(0, 0.1, (40, 12)) + rng.normal(0, 0.3, (40, 6))[:, design.subject] + 0.3 * (design.group == 1)
+    grid = fit_grid(effects, np.full((40, 12), 1e-6), design, np.ones(12), *variance_grid(design))
+    posterior = special.softmax(grid.log_likelihood, axis=(1, 2))[:, :, None]
+    below = (posterior * stats.norm.sf(grid.estimate / np.sqrt(grid.variance))).sum(axis=(1, 3))
+    found = compare_alone(effects, design, np.ones(4, dtype=bool)).pval
+    np.testing.assert_allclose(np.log(found), np.log(2 * np.minimum(below, 1 - below)), atol=0.05)
+
+
+def test_alone_it_is_least_squares():
+    rng = np.random.default_rng(0)
+    matrix, effects = np.column_stack([np.ones(9), rng.normal(size=(9, 2))]), rng.normal(0, 0.3, (20, 9))
+    found = compare_alone(effects, Design(matrix, np.eye(3)[2:], np.arange(9), np.zeros(9, int)), np.ones(1, bool))
+    np.testing.assert_allclose(found.pval[:, 0], [OLS(y, matrix).fit().pvalues[2] for y in effects], rtol=1e-3)
+
+
+@pytest.mark.parametrize(("level_sd", "slope_sd"), [(0, 0), (0.3, 0), (0.3, 0.2)])
+def test_within_and_between_subject_terms_each_get_their_own_variance(level_sd, slope_sd):
+    rng, subject, time = np.random.default_rng(1), np.repeat(range(8), 4), np.tile([-1.3, -0.45, 0.45, 1.3], 8)
+    arm = (subject >= 4).astype(int)
+    design = Design(np.column_stack([1 + 0 * arm, arm, time, arm * time]), np.eye(4)[1:], subject, arm, time[:, None])
+    level, slope = rng.normal(size=(2, 1500, 8))[:, :, subject]
+    effects = rng.normal(0, 0.1, (1500, 32)) + level_sd * level + slope_sd * slope * time
+    pval = compare(effects * rng.lognormal(0, 0.4, (1500, 1)), design, noise=1e-5).pval
+    assert (pval < 0.05).mean(axis=0) == pytest.approx(0.05, abs=0.02)
+
+
+def test_a_threshold_is_kept_by_effects_that_lie_on_it():
+    rng = np.random.default_rng(0)
+    effects = rng.normal(0, 0.2, (4000, 8)) + np.outer(rng.choice([-0.5, 0.5], 4000), np.arange(8) >= 4)
+    pval = compare(effects, design_of([0] * 4 + [1] * 4), threshold=0.5, correct_composition=False).pval
+    assert (pval < 0.05).mean() == pytest.approx(0.05, abs=0.012)
+
+
+def test_shrinkage_nears_the_true_posterior_and_keeps_signs():
+    rng = np.random.default_rng(0)
+    se = rng.uniform(0.2, 1, 5000)
+    estimate = rng.normal(0, np.hypot(0.5, se))
+    found = shrink(np.append(estimate, np.nan), np.append(se, np.nan))
+    assert np.isnan(found[-1])
+    assert (np.sign(found[:-1]) == np.sign(estimate)).all()
+    assert np.abs(found[:-1] - estimate * 0.25 / (0.25 + se**2)).mean() < 0.03
 
 
 @pytest.mark.parametrize("n_per_arm", [2, 4, 40])
@@ -85,7 +142,7 @@ def test_without_replicates_wide_errors_of_some_genes_do_not_make_hits_of_the_ot
     effects, has_field = np.random.default_rng(0).normal(0, 0.2, (1500, 2)), np.arange(1500) >= 500
     found = compare_subjects(
         effects,
-        np.tile(1e-3 * np.eye(2), (1500, 1, 1)),
+        np.full((1500, 2), 1e-3),
         design_of([0, 1]),
         replicated=np.zeros(2, dtype=bool),
         covariates=np.arange(1500.0)[:, None],
@@ -136,15 +193,3 @@ def test_adjustment_counts_only_tested_genes():
     pvalues = np.array([0.01, np.nan, 0.04, 0.5, np.nan])
     np.testing.assert_allclose(adjust(pvalues)[[0, 2, 3]], multipletests(pvalues[[0, 2, 3]], method="fdr_bh")[1])
     assert np.isnan(adjust(pvalues)[[1, 4]]).all()
-
-
-@given(st.integers(0, 1000))
-def test_independent_samples_give_the_grid_of_a_diagonal_covariance(seed):
-    rng = np.random.default_rng(seed)
-    design = design_of([0, 0, 0, 1, 1, 2, 2, 2], [0, 1, 7, 0, 3, 0, 1, 4])
-    y, noise = rng.normal(5, 1, (3, 8)), rng.lognormal(-3, 2, (3, 8))
-    grid = design, np.array([1.0, 0.5, 3.0])[design.group], np.array([0.0, 128.0]), np.array([-12.0, -1.0, 4.0])
-    quick, general = fit_grid(y, noise, *grid), fit_grid(y, noise[:, None] * np.eye(8), *grid)
-    np.testing.assert_allclose(quick.estimate, general.estimate, atol=1e-6)
-    np.testing.assert_allclose(quick.variance, general.variance, rtol=1e-6)
-    assert np.ptp(quick.log_likelihood - general.log_likelihood, axis=(1, 2)).max() < 1e-4

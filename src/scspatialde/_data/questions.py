@@ -74,7 +74,8 @@ def default_questions(table: pd.DataFrame, formula: Formula, condition: str, tim
     for effect in effects:
         questions += [_at(effect, table, {time: point}) for point in over_time.points]
         both = (condition, time)
-        questions.append(Question(f"{effect.name} by {time}", effect.axes | {time: over_time}, both))
+        link = "by" if is_categorical(table[time]) or len(times) > 2 else "per"
+        questions.append(Question(f"{effect.name} {link} {time}", effect.axes | {time: over_time}, both))
         if len(times) > 2 and np.isfinite(times).all():
             slope = Axis(over_time.points, np.linalg.pinv((times - times.mean())[:, None]))
             questions.append(Question(f"{effect.name} per {time}", effect.axes | {time: slope}, both))

@@ -35,3 +35,22 @@ def test_markers_of_cortical_layers_show_in_the_unadjusted_test():
     markers = table[table["contrast"] == "2 vs 4"].loc[["Cux2", "Foxp2", "Ctgf", "Pcp4"]]
     assert (markers["unadjusted_log2fc"] * [1, -1, -1, -1] > 1).all()
     assert markers["unadjusted_padj"].max() < 0.01
+
+
+def test_markers_of_invasive_cancer_show_within_patients():
+    adata = load("her2st_breast")
+    adata = adata[
+        adata.obs["pathology"].notna() & ~adata.obs["pathology"].isin(["undetermined", "cancer in situ"])
+    ].copy()
+    adata.obs["invasive"] = adata.obs["pathology"] == "invasive cancer"
+    markers = run(adata, "invasive", reference=False, library_key="sample").loc[["ERBB2", "GRB7"]]
+    assert (markers["unadjusted_log2fc"] > 0.3).all()
+    assert markers["unadjusted_padj"].max() < 0.05
+
+
+def test_markers_of_infiltrates_show_within_patients():
+    adata = load("ra_synovium")
+    adata.obs["infiltrate"] = adata.obs["annotation"] == "Infiltrate"
+    markers = run(adata, "infiltrate", reference=False, library_key="sample").loc[["MS4A1", "CXCL13", "LTB"]]
+    assert (markers["unadjusted_log2fc"] > 1).all()
+    assert markers["unadjusted_padj"].max() < 0.01

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..pvalues import adjust
 from ..types import Floats, Ints
 
 CAUSES = ("within", "mix", "both")
@@ -14,7 +15,9 @@ def name_causes(
     pval: Floats, padj: Floats, unadjusted_padj: Floats, mix_pval: Floats, within: Floats, mix: Floats
 ) -> Ints:
     """Return positions in ``CAUSES``, and -1 for genes that are no hit. The last two are sizes of effects."""
-    changes = (padj < LEVEL) | ((pval < LEVEL) & (within > mix))
+    hit = ((padj < LEVEL) | (unadjusted_padj < LEVEL)) & ~np.isnan(mix_pval)
+    # Only the hits are asked about, so only they count as tests.
+    changes = (padj < LEVEL) | (adjust(np.where(hit, pval, np.nan)) < LEVEL)
     shifts = (mix_pval < LEVEL) & (mix > MIN_MIX_SHARE * within)
     cause = np.select([changes & shifts, changes, shifts | (mix > within)], [2, 0, 1], 0)
-    return np.where(((padj < LEVEL) | (unadjusted_padj < LEVEL)) & ~np.isnan(mix_pval), cause, -1)
+    return np.where(hit, cause, -1)

@@ -11,7 +11,7 @@ from ..types import Bools, Floats
 from .composition import best_measured, sample_offsets, typical_effect
 from .elimination import merge_ratios
 from .groups import relative_variances
-from .regression import Design, fit_grid, variance_grid
+from .regression import Design, anchor_slopes, fit_grid, variance_grid
 from .variance import learned_posterior, match_median, unreplicated_prior
 
 INTERVAL_TAILS = (0.025, 0.975)
@@ -57,6 +57,7 @@ def compare_subjects(
     noise = np.maximum(noise, MIN_NOISE)
     if correct_composition:
         effects = effects - sample_offsets(effects, noise)
+    design = anchor_slopes(effects, design)
     ratios, log_variances = variance_grid(design)
     relative = np.ones(len(design.group))
     if covariates is not None:

@@ -88,6 +88,26 @@ def variance_grid(design: Design) -> tuple[Floats, Floats]:
     return np.array(list(ratios)), np.arange(*LOG_VARIANCE_RANGE, step)
 
 
+def anchor_slopes(effects: Floats, design: Design) -> Design:
+    """Measure each slope's variable from where subjects differ least, as all genes show it.
+
+    Subjects that drift apart from a common start have levels and slopes that are correlated anywhere else.
+    """
+    if design.slopes is None:
+        return design
+    residuals = design.residuals(effects)
+    size = (residuals**2).mean(axis=1)
+    first, second = np.nonzero(np.equal.outer(design.subject, design.subject))
+    products = ((residuals.T / (size + np.median(size) + 1e-12)) @ residuals)[first, second]
+    slopes = design.slopes.copy()
+    for column in slopes.T:
+        terms = [np.ones(len(first)), first == second, column[first] + column[second], column[first] * column[second]]
+        *_, covariance, variance = np.linalg.lstsq(np.column_stack(terms), products)[0]
+        if variance > 0:
+            column += np.clip(covariance / variance, -column.max(), -column.min())
+    return design._replace(slopes=slopes)
+
+
 def fit_grid(
     effects: Floats, noise: Floats, design: Design, relative: Floats, ratios: Floats, log_variances: Floats
 ) -> GridFit:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any
+from zlib import crc32
 
 import pandas as pd
 from anndata import AnnData
@@ -53,6 +54,11 @@ def subnetwork_names(n_subnetworks: int) -> list[str]:
     return [f"subnetwork_{number + 1}" for number in range(n_subnetworks)]
 
 
+def module_names(n_modules: int) -> list[str]:
+    """Return their names in tables."""
+    return [f"module_{number + 1}" for number in range(n_modules)]
+
+
 def fitted_genes(cohort: AnnData, info: Mapping[str, Any]) -> pd.Index:
     """Return the genes of a fit, under the names that they have now if they are still in the cohort."""
     positions = info["projection"]["positions"]
@@ -61,10 +67,15 @@ def fitted_genes(cohort: AnnData, info: Mapping[str, Any]) -> pd.Index:
     return pd.Index([current.get(*each) for each in zip(positions, stored, strict=True)], dtype=object)
 
 
+def fit_checksum(info: Mapping[str, Any]) -> int:
+    """Return a number that changes with a fit's subnetworks, and not with subsetting or saving."""
+    return crc32(info["subnetworks"]["weight"].to_numpy(dtype="<f8").tobytes())
+
+
 def check_free(cohort: AnnData, key: str, tool: str, slots: Mapping[str, str]) -> None:
     """Refuse a key under which anything but this tool's results is stored. ``slots`` maps keys to attributes."""
     check_key(key, "key_added")
-    if _tool_of(cohort.uns.get(key)) == tool:
+    if tool_of(cohort.uns.get(key)) == tool:
         return
     for name, slot in [(key, "uns"), *slots.items()]:
         if name in getattr(cohort, slot):
@@ -73,14 +84,15 @@ def check_free(cohort: AnnData, key: str, tool: str, slots: Mapping[str, str]) -
 
 def read_fit(cohort: AnnData, key: str, tool: str) -> dict[str, Any]:
     """Return ``uns[key]``, or say which call makes it."""
-    if _tool_of(info := cohort.uns.get(key)) != tool:
-        stored = [name for name, value in cohort.uns.items() if _tool_of(value) == tool]
+    if tool_of(info := cohort.uns.get(key)) != tool:
+        stored = [name for name, value in cohort.uns.items() if tool_of(value) == tool]
         remedy = f"Or pass another `key`. {suggest(key, stored)}" if stored else ""
         raise KeyError(f"No results of `tl.{tool}` under {key!r}. Run it first. {remedy}".strip())
     check_format(info, key)
     return dict(info)
 
 
-def _tool_of(value: object) -> str | None:
+def tool_of(value: object) -> str | None:
+    """Return the tool that wrote an entry of ``uns``, if any did."""
     is_ours = isinstance(value, Mapping) and "format_version" in value
     return value["params"].get("tool") if is_ours and isinstance(value, Mapping) else None

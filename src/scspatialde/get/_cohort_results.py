@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._data.fits import fitted_genes, read_fit
+from .._data.fits import fit_checksum, fitted_genes, module_names, read_fit
+from .._data.results import read_varm
 
 
 def coefficients(cohort: AnnData, key: str = "bsnmani") -> pd.DataFrame:
@@ -63,6 +64,42 @@ def subnetworks(cohort: AnnData, key: str = "bsnmani") -> pd.DataFrame:
     table = info["subnetworks"].assign(gene=np.tile(fitted_genes(cohort, info), info["params"]["n_subnetworks"]))
     wanted = pd.MultiIndex.from_product([table["subnetwork"].unique(), cohort.var_names], names=["subnetwork", "gene"])
     return table.set_index(["subnetwork", "gene"]).reindex(wanted).reset_index()
+
+
+def modules(cohort: AnnData, key: str = "modules") -> pd.DataFrame:
+    """Return the genes' modules, in the order of the heatmaps. Modules of an earlier fit are refused.
+
+    Parameters
+    ----------
+    cohort
+        The object that :func:`~scspatialde.tl.modules` ran on, or a subset of it.
+    key
+        The tool's ``key_added``.
+
+    Returns
+    -------
+    A row for each ``gene``, indexed by its position in ``var_names``. Its ``module`` is missing if the ``membership``
+    was too low. ``connectivity`` is the mean size of its modelled edges within the module, and a ``hub`` is among the
+    module's highest.
+
+    Examples
+    --------
+    >>> import scspatialde as ssd
+    >>> cohort = ssd.datasets.network_cohort()
+    >>> ssd.tl.bsnmani(cohort, n_draws=100, n_resamples=0)
+    >>> ssd.tl.modules(cohort, n_hubs=1)
+    >>> ssd.get.modules(cohort).query("hub")["module"].tolist()
+    ['module_1', 'module_2', 'module_3', 'module_4']
+    """
+    info = read_fit(cohort, key, "modules")
+    params = info["params"]
+    if fit_checksum(read_fit(cohort, params["key"], "bsnmani")) != info["fit_checksum"]:
+        raise ValueError(f"The modules under {key!r} are of an earlier run of `tl.bsnmani`. Run `tl.modules` again.")
+    table = _plain(read_varm(cohort, key))
+    # anndata drops unused categories when it subsets.
+    table["module"] = pd.Categorical(table["module"], module_names(params["n_modules"]))
+    table.insert(0, "gene", cohort.var_names)
+    return table.sort_values("order").drop(columns="order")
 
 
 def performance(cohort: AnnData, key: str = "cross_validate") -> pd.DataFrame:

@@ -1,0 +1,190 @@
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import fingerprint, outside_file
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+
+import scspatialde as ssd
+from scspatialde._core.enrichment import upper_tail
+
+GENES = [f"G{number}" for number in range(60)]
+SETS = {"rising": GENES[:8], "NK/T $x$": GENES[10:18], "mixed": GENES[5:15], "untested": [*GENES[45:], "ABSENT"]}
+
+
+def with_results(genes, *tables):
+    """An object with results as the tools store them: a split for each table of `log2fc` and `padj`."""
+    adata = ad.AnnData(np.zeros((2, len(genes))), var=pd.DataFrame(index=genes))
+    tables = [
+        pd.DataFrame(table, genes).assign(
+            pval=table["padj"], status=np.where(np.isnan(table["padj"]), "too_few_counts", "ok")
+        )
+        for table in tables
+    ]
+    numbered = [table.add_suffix(f"_{number}") for number, table in enumerate(tables)]
+    adata.varm["spatialdenet"] = tables[0] if len(tables) == 1 else pd.concat(numbered, axis=1)
+    splits = [f"type{number}" for number in range(len(tables))]
+    adata.uns["spatialdenet"] = {
+        "format_version": 1,
+        "params": {"tool": "spatialdenet", "variant": "default"},
+        "comparisons": pd.DataFrame({"split": splits, "contrast": "b vs a", "compared": "b"}, splits),
+    }
+    return adata
+
+
+@pytest.fixture
+def adata():
+    """Of 50 tested genes, 10 rise and 10 fall. The second split is a joint test, of all 60."""
+    directed = {"log2fc": np.repeat([1.0, -1, 1], [10, 10, 40]), "padj": np.repeat([0.01, 0.5, np.nan], [20, 30, 10])}
+    return with_results(GENES, directed, {"log2fc": np.nan, "padj": np.repeat([0.01, 0.08, 0.5], [12, 6, 42])})
+
+
+def enrich(adata, gene_sets=SETS, *key, **options):
+    ssd.tl.enrich(adata, gene_sets, *key, **options)
+    return ssd.get.enrichment(adata)
+
+
+@pytest.mark.parametrize(("n_genes", "n_listed"), [(6, 6), (40, 1), (40, 35), (20_000, 900)])
+def test_tails_are_scipys(n_genes, n_listed):
+    rng = np.random.default_rng(0)
+    size = rng.integers(1, min(n_genes, 150) + 1, 200)
+    overlap = rng.integers(np.maximum(size + n_listed - n_genes, 0), np.minimum(size, n_listed) + 1)
+    expected = stats.hypergeom.sf(overlap - 1, n_genes, size, n_listed)
+    np.testing.assert_allclose(upper_tail(overlap, size, n_listed, n_genes), expected, rtol=1e-8)
+
+
+def test_each_list_is_tested_against_the_genes_of_its_own_test(adata):
+    lists = {
+        ("type0", "up"): (GENES[:10], GENES[:50]),
+        ("type0", "down"): (GENES[10:20], GENES[:50]),
+        ("type1", "any"): (GENES[:12], GENES),
+    }
+    found = dict(list(enrich(adata).groupby(["split", "direction"])))
+    assert found.keys() == lists.keys()
+    for name, (hits, background) in lists.items():
+        table = found[name]
+        assert sorted(table["term"]) == sorted(SETS)
+        assert table["pval"].is_monotonic_increasing
+        np.testing.assert_allclose(table["padj"], multipletests(table["pval"], method="fdr_bh")[1])
+        for row in table.itertuples():
+            is_hit, in_set = np.isin(background, hits), np.isin(background, SETS[row.term])
+            counts = stats.contingency.crosstab(is_hit, in_set).count
+            assert row.pval == pytest.approx(stats.fisher_exact(counts, alternative="greater").pvalue)
+            assert row.fold_enrichment == pytest.approx(in_set[is_hit].mean() / in_set.mean())
+            assert row.genes == [gene for gene in hits if gene in SETS[row.term]]
+
+
+def test_options_choose_hits_and_sets(adata):
+    table = enrich(adata, fdr=0.1, min_size=6, max_size=9)
+    assert set(table.query("split == 'type1'")["n_listed"]) == {18}
+    assert set(table["term"]) == {"rising", "NK/T $x$"}
+
+
+def test_the_null_is_calibrated_when_sets_favour_the_tested_genes():
+    rng, genes = np.random.default_rng(0), np.array([f"G{number}" for number in range(3000)])
+    tested = np.arange(3000) < 2000
+    tables = [
+        {"log2fc": rng.normal(size=3000), "padj": np.where(tested, rng.random(3000) / 8, np.nan)} for _ in range(30)
+    ]
+    sets = {f"set{number}": rng.choice(genes[tested], rng.integers(100, 400), replace=False) for number in range(100)}
+    table = enrich(with_results(genes, *tables), sets)
+    assert 0.03 < (table["pval"] < 0.05).mean() < 0.055
+    assert (table.groupby(["split", "direction"])["padj"].min() < 0.05).mean() < 0.12
+
+
+def test_files_as_people_save_them_and_tables_give_the_same(adata, tmp_path):
+    expected = enrich(adata)
+    lines = ["\t".join([f'"{name}"', "G20 G21 β", *genes, f" {genes[0]} ", "", ""]) for name, genes in SETS.items()]
+    path = tmp_path / "sets.gmt"
+    path.write_bytes(("\r\n\t\t\r\n".join(lines) + "\r\n\r\nno genes\r\n").encode("utf-8-sig"))
+    table = pd.DataFrame([(name, gene, 1.0) for name in SETS for gene in SETS[name]] * 2 + [("rising", None, 1.0)])
+    table = table.set_axis(["source", "target", "weight"], axis=1).astype({"source": "category"})
+    for gene_sets in (path, str(path), table, {name: set(genes) for name, genes in SETS.items()}):
+        pd.testing.assert_frame_equal(enrich(adata, gene_sets), expected)
+
+
+def test_a_marker_of_several_genes_counts_once(adata):
+    expected = enrich(adata)
+    mapping = {"G0": ["CD3D", "CD3E", "CD3G"], "G1": "CD4"}
+    sets = SETS | {"rising": ["CD3D", "CD3E", "CD3G", "CD4", *GENES[2:8]]}
+    pd.testing.assert_frame_equal(enrich(adata, sets, gene_symbols=mapping), expected)
+
+    adata.var["symbol"] = pd.Categorical([f"S{gene}" for gene in GENES])
+    sets = {name: [f"S{gene}" for gene in genes] for name, genes in SETS.items()}
+    pd.testing.assert_frame_equal(enrich(adata, sets, gene_symbols="symbol"), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*([Zz]arr|shard)")  # Notices of anndata's future defaults.
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+def test_results_survive_subsetting_and_saving(adata, tmp_path, suffix):
+    expected = enrich(adata)
+    getattr(adata[:, 3:].copy(), f"write_{suffix}")(tmp_path / f"study.{suffix}")
+    found = ssd.get.enrichment(getattr(ad, f"read_{suffix}")(tmp_path / f"study.{suffix}"))
+    pd.testing.assert_frame_equal(found.drop(columns="genes"), expected.drop(columns="genes"))
+    assert found["genes"][0] == GENES[3:8]
+
+
+def test_results_of_earlier_hits_are_refused(adata):
+    enrich(adata)
+    adata.varm["spatialdenet"]["log2fc_0"] *= -1
+    with pytest.raises(ValueError, match=r"changed since `tl\.enrich`"):
+        ssd.get.enrichment(adata)
+
+
+@pytest.mark.parametrize(
+    ("gene_sets", "options", "message"),
+    [
+        ({"a": ["x", "y"]}, {}, "share no genes.*species and the letter case"),
+        ({"a": ["G0", *map(str.lower, GENES)]}, {}, "60 would match but for letter case.*species"),
+        ({}, {}, "holds no genes"),
+        ("KEGG_2021", {}, "not downloaded"),
+        (GENES, {}, "GMT file, a dict"),
+        (pd.DataFrame({"set": ["a"], "gene": ["G0"]}), {}, "'source'"),
+        (SETS, {"key": "degman"}, r"tl\.degman"),
+        (SETS, {"key": "modules"}, r"tl\.modules"),
+        (SETS, {"fdr": 1e-9}, "no hits"),
+        (SETS, {"fdr": 5}, "between 0 and 1"),
+        (SETS, {"min_size": 30}, "No set has between"),
+        (SETS, {"gene_symbols": {"CD3": "CD3E"}}, "must be in `var_names`"),
+        (SETS, {"gene_symbols": "symbol"}, "not a column"),
+        (SETS, {"key_added": "spatialdenet"}, "would be lost"),
+    ],
+)
+def test_bad_input_is_refused(adata, gene_sets, options, message):
+    before = fingerprint(adata)
+    with pytest.raises((KeyError, ValueError, TypeError, FileNotFoundError), match=message):
+        ssd.tl.enrich(adata, gene_sets, **options)
+    assert fingerprint(adata) == before
+
+
+@pytest.mark.parametrize("variant", ["default", "published"])
+def test_degman_gives_its_own_hits_and_all_genes_that_it_examined(cells, variant):
+    ssd.tl.degman(cells, "condition", reference="control", subject_key=None, variant=variant)
+    hits, table = ssd.get.de_results(cells, "degman"), enrich(cells, {"all": cells.var_names}, "degman")
+    assert sorted(table["genes"].sum()) == sorted(hits["gene"][hits["hit"]])
+    assert set(table["n_background"]) == {hits["status"].isin(["ok", "filtered"]).sum()}
+
+
+def test_planted_genes_of_spatialdenet_are_enriched(fitted):
+    table = enrich(
+        fitted, {"planted": fitted.var_names[fitted.var["is_de"]], "rest": fitted.var_names[~fitted.var["is_de"]]}
+    )
+    assert set(table.query("padj < 0.05")["term"]) == {"planted"}
+
+
+def test_a_table_of_spatialdata_is_enriched_in_place(adata):
+    spatialdata = pytest.importorskip("spatialdata")
+    sdata = spatialdata.SpatialData(tables={"cells": adata.copy(), "other": adata.copy()})
+    ssd.tl.enrich(sdata, SETS, table_key="cells")
+    pd.testing.assert_frame_equal(ssd.get.enrichment(sdata.tables["cells"]), enrich(adata))
+
+
+def test_interferon_tops_the_stimulated_cells():
+    adata = ad.read_h5ad(outside_file("kang_ifnb.h5ad"))
+    adata = adata[adata.obs["cell_type"] == "B cells"].copy()
+    ssd.tl.degman(adata, "condition", reference="ctrl", subject_key=None)
+    table = enrich(adata, outside_file("reactome_human.gmt"), "degman")
+    assert table.query("direction == 'up'")["term"].iloc[0].startswith("Interferon")
+    with pytest.raises(ValueError, match="another species"):
+        ssd.tl.enrich(adata, outside_file("reactome_mouse.gmt"), "degman")

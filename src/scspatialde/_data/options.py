@@ -1,18 +1,43 @@
-"""Checks of arguments that several functions share."""
+"""Arguments and settings that several functions share."""
+
+from __future__ import annotations
 
 import difflib
 import logging
 import re
+import sys
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from anndata import AnnData
 
-logger = logging.getLogger("scspatialde")
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
 
 Variant = Literal["default", "published"]
 FORMAT_VERSION = 1
+
+
+def _imported(module: str, name: str) -> Any:
+    """Return a name of a module that is slow to import, or None if nobody has imported it, and so nobody uses it."""
+    return getattr(sys.modules.get(module), name, None)
+
+
+class _ScanpyAwareLogger(logging.LoggerAdapter):
+    """Hands messages to scanpy if its verbosity or log file has been set, and our logger's level has not."""
+
+    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
+        settings = _imported("scanpy", "settings")
+        customised = settings is not None and (settings.verbosity.name != "warning" or settings.logpath is not None)
+        if customised and self.logger.level == logging.NOTSET:
+            write = getattr(_imported("scanpy", "logging"), logging.getLevelName(level).lower())
+            write(str(msg) % args if args else msg)
+        else:
+            super().log(level, msg, *args, stacklevel=2, **kwargs)
+
+
+logger = _ScanpyAwareLogger(logging.getLogger("scspatialde"))
 
 
 def suggest(name: object, known: Iterable[object]) -> str:
@@ -35,6 +60,41 @@ def check_adata(adata: object) -> None:
         )
 
 
+def read_adata(data: AnnData | SpatialData, table_key: str | None, *, spatial_key: str | None = None) -> AnnData:
+    """Return the AnnData to work on in place: ``data``, or its named or only table.
+
+    A tool that needs coordinates passes ``spatial_key``, so that a table without them is refused with the remedy.
+    """
+    if not isinstance(data, _imported("spatialdata", "SpatialData") or ()):
+        check_adata(data)
+        if table_key is not None:
+            raise ValueError(f"`table_key={table_key!r}` is for a SpatialData object, not an AnnData. Leave it out.")
+        return data
+
+    names = list(data.tables)
+    if not names:
+        raise ValueError("The SpatialData object has no table. Count the cells' molecules with `sdata.aggregate`.")
+    if table_key is None and len(names) > 1:
+        raise ValueError(f"The SpatialData object has several tables; pass `table_key`. {suggest('', names)}")
+    name = names[0] if table_key is None else table_key
+    if name not in names:
+        raise KeyError(f"`table_key={name!r}` is not in `sdata.tables`. {suggest(name, names)}")
+    check_adata(table := data.tables[name])
+    if spatial_key is not None and spatial_key not in table.obsm and (link := table.uns.get("spatialdata_attrs")):
+        raise ValueError(
+            f"The table {name!r} has no coordinates in `obsm[{spatial_key!r}]`; `obsm` has {list(table.obsm)}. Pass "
+            "`spatial_key`, or store the centroids of the elements that it annotates:\n\n"
+            "import pandas as pd, spatialdata as sd\n"
+            f"table, centroids = sdata.tables[{name!r}], {{}}\n"
+            f"for region in table.obs[{link['region_key']!r}].unique():\n"
+            "    system, *_ = sd.transformations.get_transformation(sdata[region], get_all=True)\n"
+            "    centroids[region] = sd.get_centroids(sdata[region], system).compute()\n"
+            f"cells = pd.MultiIndex.from_frame(table.obs[{[link['region_key'], link['instance_key']]}])\n"
+            f"table.obsm[{spatial_key!r}] = pd.concat(centroids).loc[cells].to_numpy()"
+        )
+    return table
+
+
 def check_variant(variant: str) -> None:
     """Refuse an unknown variant."""
     if variant not in get_args(Variant):
@@ -43,8 +103,10 @@ def check_variant(variant: str) -> None:
 
 def check_key(key: str, argument: str) -> None:
     """Refuse a key that h5ad, zarr or SpatialData cannot store."""
-    if not (isinstance(key, str) and re.fullmatch(r"\w[\w.-]*", key)):
-        raise ValueError(f"`{argument}={key!r}` could not be saved. Use letters, digits, '_', '.' and '-'.")
+    if not (isinstance(key, str) and re.fullmatch(r"(?!__)\w[\w.-]*", key)):
+        raise ValueError(
+            f"`{argument}={key!r}` could not be saved. Use letters, digits, '_', '.' and '-', and start with a letter."
+        )
 
 
 def check_count(value: object, argument: str) -> None:
@@ -54,9 +116,12 @@ def check_count(value: object, argument: str) -> None:
 
 
 def resolve_n_jobs(n_jobs: int | None) -> int:
-    """Return the number of threads: all available cores for None or -1."""
+    """Return the number of threads: all available cores for -1, and for None unless scanpy's setting says otherwise."""
     from joblib import cpu_count
 
+    # scanpy's default is 1, which cannot be told from a choice.
+    if n_jobs is None and (settings := _imported("scanpy", "settings")) is not None and settings.n_jobs != 1:
+        return int(settings.n_jobs if settings.n_jobs > 0 else max(cpu_count() + min(settings.n_jobs + 1, 0), 1))
     if n_jobs is None or n_jobs == -1:
         return int(cpu_count())
     check_count(n_jobs, "n_jobs")

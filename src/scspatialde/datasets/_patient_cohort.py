@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse, stats
+from scipy import sparse
 from scipy.ndimage import gaussian_filter
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from .._core.types import Floats
 from .._data.options import check_count
@@ -70,7 +70,7 @@ def patient_cohort(
     module = 5 * np.arange(n_genes) // n_genes
     module[module >= N_MODULES] = -1
     trait = rng.normal(size=(n_patients, N_MODULES))
-    strength = 0.05 + 0.8 * stats.norm.cdf(trait)
+    strength = 0.05 + 0.8 * ndtr(trait)
     clinical = _outcomes(rng, signal * (trait[:, 0] - trait[:, 1]) / np.sqrt(2))
     log_mean = np.log(mean_count) + rng.normal(0, 0.4, n_genes) + rng.normal(0, 0.15, (len(CELL_TYPES), n_genes))
 

@@ -1,5 +1,7 @@
+from __future__ import annotations
+
 import time
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,11 +17,14 @@ from .._core.types import Floats, Ints
 from .._data.cohort import NETWORK_KEY, check_size, make_cohort
 from .._data.counts import check_gene_names
 from .._data.labels import read_mask
-from .._data.options import Variant, check_adata, check_count, logger, resolve_n_jobs
+from .._data.options import Variant, check_count, logger, read_adata, resolve_n_jobs
 from .._data.space import nearest_neighbors
 from ._coexpression_cells import Source, choose_bandwidth, read_source
 from ._coexpression_options import POWERED, recorded_options, resolve_settings
 from ._coexpression_tables import storable, subject_table
+
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
 
 #: A correlation over fewer points is mostly chance.
 MIN_POINTS = 10
@@ -33,7 +38,7 @@ POINTS = {
 
 
 def coexpression(
-    adata: AnnData,
+    adata: AnnData | SpatialData,
     *,
     subject_key: str,
     library_key: str,
@@ -61,6 +66,7 @@ def coexpression(
     mask_var: str | ArrayLike | None = None,
     min_cells: int = 50,
     spatial_key: str = "spatial",
+    table_key: str | None = None,
     n_jobs: int | None = None,
     rng: int | np.random.Generator | None = 0,
 ) -> AnnData:
@@ -133,8 +139,11 @@ def coexpression(
         Subjects with fewer usable cells are left out.
     spatial_key
         Key of the coordinates in ``obsm``. WGCNA and metacells in PCA need none.
+    table_key
+        The table to use, if ``adata`` is a SpatialData object with several.
     n_jobs
-        Number of threads, each with a subject; by default all cores. Results do not depend on it.
+        Number of threads, each with a subject. By default all cores, or ``scanpy.settings.n_jobs`` if that is not 1.
+        Results do not depend on it.
     rng
         Seed of the choice of metacells.
 
@@ -158,9 +167,9 @@ def coexpression(
     arguments = locals()
     options = {name: arguments[name] for name in Settings._field_defaults}
     started = time.perf_counter()
-    check_adata(adata)
-    check_gene_names(adata)
     settings = resolve_settings(method, variant, options)
+    adata = read_adata(adata, table_key, spatial_key=spatial_key if settings.uses_space else None)
+    check_gene_names(adata)
     check_count(min_cells, "min_cells")
     n_jobs, seed = resolve_n_jobs(n_jobs), int(np.random.default_rng(rng).integers(2**63))
     genes = np.flatnonzero(read_mask(adata.var, mask_var, "mask_var"))

@@ -19,6 +19,7 @@ from .._core.degman.laws import FAMILIES
 from .._core.degman.permutation import METHODS
 from .labels import find_label
 from .options import FORMAT_VERSION, check_key, logger, suggest
+from .ranking import LIMITS, RECORDS, scanpy_entries
 
 
 class Status(StrEnum):
@@ -91,8 +92,16 @@ def check_result_key(adata: AnnData, key: str) -> None:
 
 
 def write_results(adata: AnnData, key: str, results: Collected, info: Mapping[str, Any]) -> None:
-    """Write the results, with further ``info`` about the run."""
+    """Write the results, with further ``info`` about the run, and the record arrays that scanpy reads."""
     tables = results.tables
+    entries = {name: value for name, value in {"n_genes": adata.n_vars, **info}.items() if name not in RECORDS}
+    entries |= results.info
+    if not (for_scanpy := scanpy_entries(adata, entries["params"], entries["comparisons"], tables)):
+        logger.warning(
+            "The results are complete, but scanpy's functions cannot read them: its layout is limited to %s. Choose a "
+            "part for them with `scspatialde.get.rank_genes_groups`.",
+            LIMITS,
+        )
     if len(tables) > 1:
         tables = [table.add_suffix(f"_{number}") for number, table in enumerate(tables)]
     for stale in _table_keys(adata, key)[1:]:
@@ -103,7 +112,7 @@ def write_results(adata: AnnData, key: str, results: Collected, info: Mapping[st
         adata.varm[_table_key(key, number)] = table
     for name, array in results.arrays.items():
         adata.varm[f"{key}_{name}"] = array
-    write_info(adata, key, **info, **results.info)
+    write_info(adata, key, **entries | for_scanpy)
 
 
 def write_info(adata: AnnData, key: str, **entries: Any) -> None:

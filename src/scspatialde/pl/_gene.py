@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from itertools import cycle
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -8,14 +7,18 @@ import pandas as pd
 from anndata import AnnData
 
 from ..get import subject_expression
-from ..get._lookup import SplitResults, cell_values, condition_colors, split_results
-from ._style import GREY, PALETTE, PLAIN, finish, new_figure, wrap
+from ..get._lookup import SplitResults, cell_values, condition_colors, label_text, order_conditions, split_results
+from ._sections import color_scale, draw_section, section_grid
+from ._style import GREY, PLAIN, category_colors, finish, new_figure, shorten, wrap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import SubFigure
 
-PANEL_INCHES = 1.5
+PANEL_INCHES = 1.1
+#: With more groups, their names stand upright and only some conditions get a row of sections.
+MAX_GROUPS = 5
+MAX_TICKS, MAX_HEADLINES = 24, 4
 
 
 def gene(
@@ -32,7 +35,7 @@ def gene(
     """Plot a gene with a point for each subject, beside its expression in the sections.
 
     Filled points are adjusted for the tissue that each subject gave; they are what the test compared. Open points are
-    unadjusted. Lines join a subject's conditions.
+    unadjusted. Lines join a subject's conditions and times.
 
     Parameters
     ----------
@@ -73,8 +76,9 @@ def gene(
     if subjects["unadjusted"].isna().all():
         status = results.table.loc[results.table["gene"] == gene, "status"].iloc[0]
         raise ValueError(f"There is nothing to draw for {results.title(repr(gene))}: its status is {status!r}.")
-    conditions = list(subjects["condition"].unique())
-    width = 1.6 + 0.9 * len(conditions)
+    conditions = order_conditions(subjects["condition"], results.comparisons)
+    subjects = _number_groups(subjects, conditions)
+    width = 1.6 + 0.9 * min(subjects["group"].nunique(), MAX_GROUPS)
 
     if ax is not None:
         show = bool(show)
@@ -88,42 +92,57 @@ def gene(
                 "No cell has a subject and condition of the results, as after renaming them. Run the tool again, or "
                 "pass `max_sections=0` to draw the subjects alone."
             )
-        rows = {name: _choose_sections(cells[cells["condition"] == name], max_sections) for name in conditions}
+        present = sorted(cells["condition"].unique(), key=conditions.index)
+        shown = [present[round(each)] for each in np.linspace(0, len(present) - 1, min(len(present), MAX_GROUPS))]
+        rows = {name: _choose_sections(cells[cells["condition"] == name], max_sections) for name in shown}
         widths = [width, PANEL_INCHES * max(len(row) for row in rows.values()) + 1.1]
-        figure = new_figure(sum(widths), (PANEL_INCHES + 0.25) * len(conditions))
+        figure = new_figure(sum(widths), max((PANEL_INCHES + 0.35) * len(rows), 3.4))
         left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=widths)[0]
         ax = left.add_subplot()
         _draw_sections(right, rows, label, signed=color == "field")
 
-    colors = dict(zip(conditions, cycle(PALETTE))) | condition_colors(adata, results.params["condition_key"])
-    _draw_subjects(ax, subjects, conditions, colors)
+    _draw_subjects(ax, subjects, category_colors(conditions, condition_colors(adata, results.params["condition_key"])))
+    ax.set_ylabel("log$_2$ intensity" if results.has_intensities else "log$_2$ counts per cell")
     ax.set_title(_headline(results, gene), fontsize=9, **PLAIN)
     return finish(ax, show)
 
 
 def _headline(results: SplitResults, gene: str) -> str:
+    compared = results.comparisons["compared"].to_numpy(dtype=object)
     rows = results.table[results.table["gene"] == gene]
+    brief = all(compared) and len(set(compared)) == len(compared)
+    rows = rows.assign(name=compared if brief else rows["contrast"])
+    shown = rows if len(rows) <= MAX_HEADLINES else rows.sort_values("pval", kind="stable")[: MAX_HEADLINES - 1]
     lines = [wrap(results.title(gene), 32)]
-    for compared, row in zip(results.comparisons["compared"], rows.itertuples(), strict=True):
-        result = row.status if np.isnan(row.pval) else f"log2FC {row.log2fc:.2f}, padj {row.padj:.2g}"
-        lines.append(result if len(rows) == 1 else wrap(f"{compared}: {result}", 48))
-    return "\n".join(lines)
+    for row in shown.itertuples():
+        effect = "" if np.isnan(row.log2fc) else f"log2FC {row.log2fc:.2f}, "
+        result = row.status if np.isnan(row.pval) else f"{effect}padj {row.padj:.2g}"
+        lines.append(result if brief and len(rows) == 1 else wrap(f"{shorten(row.name, 44)}: {result}", 48))
+    return "\n".join(lines + [f"and {len(rows) - len(shown)} more contrasts"] * (len(shown) < len(rows)))
 
 
-def _draw_subjects(ax: Axes, subjects: pd.DataFrame, conditions: list[str], colors: dict[str, str]) -> None:
+def _number_groups(subjects: pd.DataFrame, conditions: list[str]) -> pd.DataFrame:
+    """Give each condition, or each condition and time, its place on the axis."""
+    keys = [subjects["condition"].map(conditions.index).astype(int)]
+    if "time" in subjects:
+        numbers = pd.to_numeric(subjects["time"], errors="coerce")
+        keys.append(numbers if numbers.notna().all() else pd.factorize(subjects["time"])[0])
+    return subjects.assign(group=subjects.groupby(keys).ngroup())
+
+
+def _draw_subjects(ax: Axes, subjects: pd.DataFrame, colors: dict[str, str]) -> None:
     from matplotlib.lines import Line2D
 
     main = "adjusted" if subjects["adjusted"].notna().any() else "unadjusted"
-    groups = subjects.groupby("condition", observed=True)["subject"]
-    spread = 0.3 * ((groups.cumcount() + 0.5) / groups.transform("size") - 0.5)
-    subjects = subjects.assign(x=[conditions.index(name) for name in subjects["condition"]] + spread)
+    groups = subjects.groupby("group")
+    spread = 0.3 * ((groups.cumcount() + 0.5) / groups["subject"].transform("size") - 0.5)
+    subjects, first = subjects.assign(x=subjects["group"] + spread), groups.first()
     color = [colors[name] for name in subjects["condition"]]
 
-    for _, visits in subjects.groupby("subject", observed=True):
+    for _, visits in subjects.sort_values("x").groupby("subject", observed=True):
         ax.plot(visits["x"], visits[main], color=GREY, linewidth=0.6, zorder=0)
-    for position, name in enumerate(conditions):
-        mean = subjects.loc[subjects["condition"] == name, main].mean()
-        ax.hlines(mean, position - 0.25, position + 0.25, color=colors[name], linewidth=1)
+    for position, mean in groups[main].mean().items():
+        ax.hlines(mean, position - 0.25, position + 0.25, color=colors[first["condition"][position]], linewidth=1)
     ax.scatter(subjects["x"], subjects["unadjusted"], s=24, facecolors="none", edgecolors=color, linewidths=0.6)
     handles = {"unadjusted": "none"}
     if main == "adjusted":
@@ -133,8 +152,13 @@ def _draw_subjects(ax: Axes, subjects: pd.DataFrame, conditions: list[str], colo
     markers = [Line2D([], [], marker="o", markersize=4, linestyle="", mec="0.3", mfc=fill) for fill in handles.values()]
     ax.legend(markers, handles, loc="upper center", ncols=2, fontsize=7, frameon=False, handletextpad=0, borderpad=0)
     ax.margins(y=0.15)
-    ax.set(xlim=(-0.5, len(conditions) - 0.5), ylabel="log$_2$ counts per cell")
-    ax.set_xticks(range(len(conditions)), [wrap(name, 14) for name in conditions], fontsize=8, **PLAIN)
+    ax.set_xlim(-0.5, len(first) - 0.5)
+    ticks, upright = first[:: -(-len(first) // MAX_TICKS)], len(first) > MAX_GROUPS
+    labels = [shorten(name, 18) if upright else wrap(name, 14) for name in ticks["condition"]]
+    if "time" in ticks:
+        between = ", " if upright else "\n"
+        labels = [label + between + label_text(time) for label, time in zip(labels, ticks["time"], strict=True)]
+    ax.set_xticks(ticks.index, labels, fontsize=8, rotation=90 * upright, **PLAIN)
 
 
 def _choose_sections(cells: pd.DataFrame, most: int) -> list[pd.DataFrame]:
@@ -146,24 +170,12 @@ def _choose_sections(cells: pd.DataFrame, most: int) -> list[pd.DataFrame]:
 
 def _draw_sections(figure: SubFigure, rows: dict[str, list[pd.DataFrame]], label: str, *, signed: bool) -> None:
     """Draw a row of sections for each condition, on one colour scale."""
-    from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import Normalize
-
-    drawn = [section for row in rows.values() for section in row]
-    values = np.abs(np.concatenate([section["value"] for section in drawn]))
-    top = float(np.nanquantile(values, 0.99)) or float(np.nanmax(values)) or 1.0
-    scale = ScalarMappable(Normalize(-top * signed, top), "RdBu_r" if signed else "viridis")
-
-    axes = figure.subplots(len(rows), max(len(row) for row in rows.values()), squeeze=False)
-    for ax in axes.flat:
-        ax.set(xticks=[], yticks=[], frame_on=False)
-        ax.set_aspect("equal", adjustable="datalim")
+    scale = color_scale(np.concatenate([section["value"] for row in rows.values() for section in row]), signed=signed)
+    axes = section_grid(figure, len(rows), max(len(row) for row in rows.values()))
     for row_axes, (condition, row) in zip(axes, rows.items(), strict=True):
-        row_axes[0].set_ylabel(wrap(condition, 20), fontsize=9, **PLAIN)
+        row_axes[0].set_ylabel(wrap(condition, 18), fontsize=8, **PLAIN)
         for ax, section in zip(row_axes, row, strict=False):
-            size = np.clip(5500 / len(section), 0.3, 30)
-            colors = scale.to_rgba(section["value"].to_numpy())
-            ax.scatter(section["x"], section["y"], c=colors, s=size, linewidths=0, rasterized=True)
-            ax.invert_yaxis()  # As in the tissue's image, and in squidpy.
-            ax.set_title(wrap(section["section"].iloc[0], 22), fontsize=8, pad=2, **PLAIN)
-    figure.colorbar(scale, ax=axes, label=label, shrink=0.7, aspect=25, extend="both" if signed else "max")
+            draw_section(ax, section, scale.to_rgba(section["value"].to_numpy()), PANEL_INCHES)
+    figure.colorbar(
+        scale, ax=axes, label=label, shrink=min(0.7, 1.5 / len(rows)), aspect=25, extend="both" if signed else "max"
+    )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterable, Mapping
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -25,8 +27,19 @@ def new_figure(width: float, height: float) -> Figure:
 
 
 def wrap(label: str, width: int) -> str:
-    """Break a long label into at most three lines."""
-    return textwrap.fill(label, width, max_lines=3, placeholder="…")
+    """Break a long label into at most three lines. Its middle goes, since names often differ only at their ends."""
+    lines = textwrap.wrap(label, width)
+    return "\n".join(lines if len(lines) <= 3 else [*lines[:2], f"…{label[len(label) - width + 1 :].lstrip()}"])
+
+
+def shorten(label: str, width: int) -> str:
+    """Keep a long label on one line, without its middle."""
+    return label if len(label) <= width else f"{label[: (width - 1) // 2]}…{label[-(width // 2) :]}"
+
+
+def category_colors(names: Iterable[str], stored: Mapping[str, str]) -> dict[str, str]:
+    """Give each name the colour that scanpy has stored for it, or else the palette's next."""
+    return {name: stored.get(name, color) for name, color in zip(names, cycle(PALETTE))}
 
 
 def finish(ax: Axes, show: bool | None) -> Axes:

@@ -65,16 +65,18 @@ def volcano(
     results = split_results(adata, key, split)
     table = one_contrast(results, contrast)
     table = table.assign(height=-np.log10(table["pval"]))
-    fdr = results.params.get("fdr", 0.05) if fdr is None else fdr
-    hit = table["padj"] < fdr
-    if results.params["variant"] != "published" and (min_distance := results.params.get("min_distance")):
-        hit &= table["distance"] >= min_distance
+    hit, fdr = results.hits(table, fdr)
     if isinstance(labels, int | np.integer):
         named = table[hit].nsmallest(labels, "pval")
     else:
         named = table.iloc[gene_positions(adata, [labels] if isinstance(labels, str) else list(labels))]
     if table["pval"].isna().all():
         raise ValueError(f"No gene was tested here; their statuses are {table['status'].unique().tolist()}.")
+    if table["log2fc"].isna().all():
+        raise ValueError(
+            f"{table['contrast'].iloc[0]!r} is a joint test, which has no fold change to draw. Pass another "
+            "`contrast`, or see its hits with `scspatialde.pl.heatmap`."
+        )
 
     if ax is None:
         ax = new_figure(4.2, 3.8).add_subplot()
@@ -93,7 +95,7 @@ def volcano(
     ax.set(xlabel="log$_2$ fold change", ylabel="$-$log$_{10}$ p")
     ax.set_title(wrap(results.title(table["contrast"].iloc[0]), 40), **PLAIN)
     ax.legend(title=f"FDR {fdr:g}", loc="lower right", fontsize=8, title_fontsize=8, handletextpad=0, borderpad=0.3)
-    _name_points(ax, named.dropna(subset="height"))
+    _name_points(ax, named.dropna(subset=["log2fc", "height"]))
     return finish(ax, show)
 
 

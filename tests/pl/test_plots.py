@@ -3,6 +3,7 @@ from itertools import combinations
 import anndata as ad
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import run
 from matplotlib.colors import to_hex
@@ -54,6 +55,9 @@ def test_labels_stay_text(study, variant):
     for ax in (ssd.pl.volcano(study, split=split, labels=gene), ssd.pl.gene(study, gene, split=split)):
         ax.get_figure(root=True).canvas.draw()
         assert broken in ax.get_title()
+    ssd.pl.heatmap(study, split=split, genes=gene).figure.canvas.draw()
+    color = gene if variant == "default" else "condition"
+    ssd.pl.tissue_network(study, color, split=split, sections=broken + "control1.1").figure.canvas.draw()
 
 
 def test_gene_from_a_backed_file(fitted, tmp_path):
@@ -61,6 +65,49 @@ def test_gene_from_a_backed_file(fitted, tmp_path):
     backed = ad.read_h5ad(tmp_path / "study.h5ad", backed="r")
     assert ssd.pl.gene(backed, "gene3").get_figure(root=True).axes[-1].get_ylabel() == "expression as stored"
     backed.file.close()
+
+
+def test_joint_tests_and_contrasts_that_share_a_condition(fitted):
+    info, table = fitted.uns["spatialdenet"], fitted.varm["spatialdenet"]
+    names = ["treated vs control at day 3", "treated vs control at day 7", "any day"]
+    info["comparisons"] = pd.DataFrame(
+        {"split": "all", "contrast": names, "reference": ["control"] * 2 + [""], "compared": ["treated"] * 2 + [""]}
+    )
+    tables = [table, table, table.assign(log2fc=np.nan)]
+    fitted.varm["spatialdenet"] = pd.concat([each.add_suffix(f"_{n}") for n, each in enumerate(tables)], axis=1)
+    info["samples"] = info["samples"].assign(subject=list("aabccd"), time=[7.0, 3, 3] * 2)
+    for contrast in (None, "treated"):
+        with pytest.raises(ValueError, match=r"pass one.*day 3.*day 7"):
+            ssd.pl.volcano(fitted, contrast=contrast)
+    with pytest.raises(ValueError, match="joint test"):
+        ssd.pl.volcano(fitted, contrast="any day")
+    assert ssd.get.de_scores(fitted).index.tolist() == names[:2]
+
+    ax = ssd.pl.gene(fitted, "gene3", max_sections=0)
+    assert [label.get_text() for label in ax.get_xticklabels()] == [
+        "control\n3",
+        "control\n7",
+        "treated\n3",
+        "treated\n7",
+    ]
+    assert ax.collections[-1].get_offsets()[:, 0].round().tolist() == [1, 0, 0, 3, 2, 2]
+    assert "any day: padj" in ax.get_title()
+    ax = ssd.pl.heatmap(fitted, contrast="any day")
+    assert [label.get_text() for label in ax.get_xticklabels()][:3] == ["a, 3", "b, 3", "a, 7"]
+
+
+def test_doses_of_intensities_in_a_region(fitted):
+    info, doses = fitted.uns["spatialdenet"], ["10", "2", "0.5", "100", "0", "20"]
+    fitted.obs["condition"] = np.repeat(np.array(doses, dtype=float), 400)
+    info["params"]["family"] = "lognormal"
+    info["comparisons"] = info["comparisons"].assign(split="edge", contrast="dose", reference="", compared="")
+    info["samples"] = info["samples"].assign(split="edge", condition=doses)
+    ax = ssd.pl.gene(fitted, "gene3")
+    assert [label.get_text() for label in ax.get_xticklabels()] == sorted(doses, key=float)
+    assert ax.get_title().startswith("gene3 in edge\ndose: ")
+    assert (ax.get_ylabel(), ax.get_figure(root=True).axes[-1].get_ylabel()) == ("log$_2$ intensity", "intensity")
+    with pytest.raises(ValueError, match="by='subject'"):
+        ssd.pl.heatmap(fitted, by="cell")
 
 
 def test_errors_name_the_choices(study):

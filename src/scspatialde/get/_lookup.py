@@ -91,6 +91,14 @@ def order_conditions(conditions: Iterable[str], comparisons: pd.DataFrame) -> li
     return sorted(names, key=lambda name: name not in references)
 
 
+def time_order(samples: pd.DataFrame) -> np.ndarray:
+    """Return what sorts the samples by their ``time``, if any: numbers by size, and other labels as they come."""
+    if "time" not in samples:
+        return np.zeros(len(samples))
+    numbers = pd.to_numeric(samples["time"].astype(object), errors="coerce")
+    return np.asarray(numbers if numbers.notna().all() else pd.factorize(samples["time"])[0])
+
+
 def condition_colors(adata: AnnData, condition_key: str) -> dict[str, str]:
     """Return the colours that scanpy has stored for a column's categories, if any."""
     column = adata.obs.get(condition_key)

@@ -7,7 +7,15 @@ import pandas as pd
 from anndata import AnnData
 
 from ..get import subject_expression
-from ..get._lookup import SplitResults, cell_values, condition_colors, label_text, order_conditions, split_results
+from ..get._lookup import (
+    SplitResults,
+    cell_values,
+    condition_colors,
+    label_text,
+    order_conditions,
+    split_results,
+    time_order,
+)
 from ._sections import color_scale, draw_section, section_grid
 from ._style import GREY, PLAIN, category_colors, finish, new_figure, shorten, wrap
 
@@ -50,7 +58,8 @@ def gene(
     color
         What the sections show: the gene's expression, or its fitted field.
     max_sections
-        Sections to draw for each condition: the largest of each subject first. With 0, none.
+        Sections to draw for each condition: the largest of each subject first. With 0, none. Of more than five
+        conditions, five are drawn.
     ax
         Axes on which to draw the subjects alone, without sections.
     show
@@ -123,10 +132,7 @@ def _headline(results: SplitResults, gene: str) -> str:
 
 def _number_groups(subjects: pd.DataFrame, conditions: list[str]) -> pd.DataFrame:
     """Give each condition, or each condition and time, its place on the axis."""
-    keys = [subjects["condition"].map(conditions.index).astype(int)]
-    if "time" in subjects:
-        numbers = pd.to_numeric(subjects["time"], errors="coerce")
-        keys.append(numbers if numbers.notna().all() else pd.factorize(subjects["time"])[0])
+    keys = [subjects["condition"].map(conditions.index).astype(int), time_order(subjects)]
     return subjects.assign(group=subjects.groupby(keys).ngroup())
 
 

@@ -15,6 +15,7 @@ from ..get._lookup import (
     one_contrast,
     order_conditions,
     split_results,
+    time_order,
 )
 from ..get._profiles import cell_profiles, subject_profiles
 from ._style import GREY, PLAIN, category_colors, finish, new_figure, shorten, wrap
@@ -97,9 +98,8 @@ def heatmap(
     scores = _z_scores(values)
     order, branches = _cluster(np.nan_to_num(scores))
     conditions = order_conditions(columns["condition"], results.comparisons)
-    blocks = [np.flatnonzero(columns["condition"] == name) for name in conditions]
-    if "time" in columns:
-        blocks = [block[np.argsort(columns["time"].iloc[block].array, kind="stable")] for block in blocks]
+    by_time = np.argsort(time_order(columns), kind="stable")
+    blocks = [by_time[columns["condition"].iloc[by_time] == name] for name in conditions]
 
     labels = [shorten(names[row], 24) for row in order]
     subjects = [] if by == "cell" else _subject_labels(columns.iloc[np.concatenate(blocks)])

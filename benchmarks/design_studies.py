@@ -93,7 +93,7 @@ def annotated(rng: np.random.Generator, n: int) -> tuple[AnnData, np.ndarray]:
 
 
 def with_a_local_change(rng: np.random.Generator, n: int) -> tuple[AnnData, np.ndarray, np.ndarray]:
-    """Some genes change everywhere, and others only in one region, which is cut to about 6% of the cells."""
+    """Change some genes everywhere, and others only in one region, which is cut to about 6% of the cells."""
     adata = unchanged(rng, n, n_cells=2500)
     inside = (adata.obs["region"] == "region0").to_numpy()
     left = pd.Series(adata.obsm["spatial"][:, 0]).groupby([adata.obs["section"].to_numpy(), inside]).rank(pct=True)
@@ -104,7 +104,7 @@ def with_a_local_change(rng: np.random.Generator, n: int) -> tuple[AnnData, np.n
 
 
 def with_causes(rng: np.random.Generator, n: int) -> tuple[AnnData, pd.Series]:
-    """A region that marks a fifth of the genes covers a fifth of control sections and half of treated ones."""
+    """Lay a region, with a fifth of the genes as markers, on a fifth of control sections and half of treated ones."""
     adata = unchanged(rng, n, n_cells=1500, mean_count=4)
     position = pd.Series(adata.obsm["spatial"][:, 0]).groupby(adata.obs["section"].to_numpy()).rank(pct=True)
     share = 0.2 + 0.35 * treated(adata).to_numpy() + by_subject(adata, rng.normal(0, 0.05, 2 * n))
@@ -115,7 +115,7 @@ def with_causes(rng: np.random.Generator, n: int) -> tuple[AnnData, pd.Series]:
 
 
 def intensities(rng: np.random.Generator, n: int, zeros: bool) -> tuple[AnnData, np.ndarray]:
-    """A panel of 40 skewed stains, in arms that differ in their regions. With ``zeros``, faint values are lost."""
+    """Return 40 skewed stains, in arms that differ in their regions. With ``zeros``, faint values are lost."""
     adata = ssd.datasets.tissue_study(
         n_subjects=n, n_cells=1500, n_genes=40, mean_count=200, region_imbalance=1, rng=rng
     )
@@ -126,7 +126,7 @@ def intensities(rng: np.random.Generator, n: int, zeros: bool) -> tuple[AnnData,
 
 
 def normalised(rng: np.random.Generator, n: int) -> tuple[AnnData, np.ndarray]:
-    """Counts per 10,000, in arms that differ in their regions and twofold in depth."""
+    """Return counts per 10,000, in arms that differ in their regions and twofold in depth."""
     adata = ssd.datasets.tissue_study(n_subjects=n, n_cells=1000, region_imbalance=1, depth_ratio=2, rng=rng)
     adata.layers["counts"] = adata.X
     adata.X = sparse.csr_matrix(adata.X.multiply(1e4 / adata.X.sum(axis=1)))

@@ -62,7 +62,7 @@ def covariates(rng: np.random.Generator, n: int) -> Rows:
 
 
 def contrasts(rng: np.random.Generator, n: int) -> Rows:
-    """An interaction from the stored fit, and a threshold with unchanged genes right on it."""
+    """Test an interaction from the stored fit, and a threshold with unchanged genes right on it."""
     adata, truth = studies.factorial(rng, n)
     fit(adata, design="~ genotype * condition")
     ssd.tl.contrast(adata, "condition:genotype")
@@ -141,7 +141,7 @@ def cell_types(rng: np.random.Generator, n: int) -> Rows:
 
 
 def regions(rng: np.random.Generator, n: int) -> Rows:
-    """A change in one small region, found by labels and by communities."""
+    """Find a change in one small region, by labels and by communities."""
     adata, everywhere, local = studies.with_a_local_change(rng, n)
     other = peer(adata, "condition", "1")
     for by_region, name in [("region", "Labelled regions"), (True, "Communities")]:
@@ -163,7 +163,7 @@ def regions(rng: np.random.Generator, n: int) -> Rows:
 
 
 def causes(rng: np.random.Generator, n: int) -> Rows:
-    """The label of each hit, and the share of the region behind it."""
+    """Check the label of each hit, and the share of the region behind it."""
     adata, truth = studies.with_causes(rng, n)
     table = fit(adata, by_region="lesion")
     hits = table["cause"].notna() & (truth != "")
@@ -175,7 +175,7 @@ def causes(rng: np.random.Generator, n: int) -> Rows:
 
 
 def intensities(rng: np.random.Generator, n: int) -> Rows:
-    """The peer for stains is a t-test of the logs of the subjects' means, each relative to the median marker."""
+    """Compare with a t-test of the subjects' log means, each relative to the median marker, or with edgeR."""
     for zeros, name in [(False, "Intensities"), (True, "Intensities with zeros")]:
         for _ in range(4):  # A panel has few genes.
             adata, truth = studies.intensities(rng, n, zeros)
@@ -188,7 +188,7 @@ def intensities(rng: np.random.Generator, n: int) -> Rows:
 
 
 def audits(rng: np.random.Generator, n: int) -> Rows:
-    """The audit's figures, beside the power for effects that are planted in the cells and fitted afresh."""
+    """Set the audit's figures beside the power for effects that are planted in the cells and fitted afresh."""
     adata = studies.unchanged(rng, n, subject_sd=0.25)
     real = adata.copy()
     studies.thin(adata, rng, studies.treated(adata), studies.effects(rng, adata.n_vars))

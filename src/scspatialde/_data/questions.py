@@ -179,7 +179,8 @@ def _at(question: Question, table: pd.DataFrame, at: Mapping[str, object]) -> Qu
 
 def _values(column: pd.Series, given: object, argument: str) -> list[Any]:
     """Return one value of the column, or several, as the table holds them."""
-    values = []
+    values: list[Any] = []
+    found: str | float | None
     for value in given if isinstance(given, list | tuple | np.ndarray | pd.Index) else [given]:
         if is_categorical(column):
             found, known = find_label(value, column.cat.categories), suggest(value, column.cat.categories)

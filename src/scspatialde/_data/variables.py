@@ -62,18 +62,13 @@ def read_variables(
             continue
         values = _read_variable(adata, name, formula, labelled, part)
         of_each_cell = all_of_cells or pd.Series(values)[labelled].groupby(part[labelled]).nunique().max() > 1
-        if of_each_cell and isinstance(values, np.ndarray):
-            if not formula.is_additive(name):
-                raise ValueError(
-                    f"{name!r} differs from cell to cell, so `design` can only add it as it is. Store any transform of "
-                    "it in `adata.obs`; to cross it with another column, bin it."
-                )
-            of_cells[name] = values[:, None]
-        elif of_each_cell and formula.is_additive(name):
-            _check_width(len(values.categories), [name])
-            of_cells[name] = np.vstack([np.eye(len(values.categories)), np.full(len(values.categories), np.nan)])[
-                values.codes
-            ]
+        if of_each_cell and formula.is_additive(name):
+            of_cells[name] = values[:, None] if isinstance(values, np.ndarray) else _indicators(values, name)
+        elif of_each_cell and isinstance(values, np.ndarray):
+            raise ValueError(
+                f"{name!r} differs from cell to cell, so `design` can only add it as it is. Store any transform of it "
+                "in `adata.obs`; to cross it with another column, bin it."
+            )
         else:
             of_samples[name] = values
 
@@ -159,6 +154,12 @@ def _cross(columns: list[np.ndarray | pd.Series]) -> Ints:
     """Return a code for each combination of values, in their order."""
     frame = pd.DataFrame(dict(enumerate(columns)))
     return frame.groupby(list(frame), observed=True, dropna=False).ngroup().to_numpy()
+
+
+def _indicators(values: pd.Categorical, name: str) -> Floats:
+    """Return a column for each level, with NaN where the label is missing."""
+    _check_width(n_levels := len(values.categories), [name])
+    return np.vstack([np.eye(n_levels), np.full(n_levels, np.nan)])[values.codes]
 
 
 def _check_width(n_columns: int, names: list[str]) -> None:

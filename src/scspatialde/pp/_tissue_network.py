@@ -1,4 +1,6 @@
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +16,11 @@ from .._core.network.partition import choose_n_nodes, cut_section
 from .._core.types import Floats, Ints
 from .._data.counts import Family
 from .._data.network import Network, Tissue, checksum, read_network, read_tissue, stored_network, write_network
-from .._data.options import Variant, check_adata, check_count, check_key, check_variant, logger
+from .._data.options import Variant, check_count, check_key, check_variant, logger, read_adata
 from .._data.space import distinct_positions, nearest_edges, read_graph, stored_edges
+
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
 
 MAX_NODES = 20_000
 DEFAULT_KEYS = {"default": "tissue_network", "published": "tissue_network_published"}
@@ -23,7 +28,7 @@ DEFAULT_PARAMS = {"n_nodes": None, "n_neighbors": 8, "n_pcs": 10, "connectivity_
 
 
 def tissue_network(
-    adata: AnnData,
+    adata: AnnData | SpatialData,
     *,
     library_key: str,
     n_nodes: int | None = None,
@@ -34,6 +39,7 @@ def tissue_network(
     family: Family = "negative_binomial",
     spatial_key: str = "spatial",
     connectivity_key: str | None = None,
+    table_key: str | None = None,
     key_added: str | None = None,
 ) -> None:
     """Cut each section into nodes, and link nodes of alike tissue across all sections.
@@ -65,6 +71,8 @@ def tissue_network(
     connectivity_key
         Key of a spatial graph in ``obsp``. By default, squidpy's ``"spatial_connectivities"`` if it is there; otherwise
         squidpy builds a nearest-neighbour graph, which is not stored.
+    table_key
+        The table to use, if ``adata`` is a SpatialData object with several.
     key_added
         By default ``"tissue_network"``, or ``"tissue_network_published"`` for that variant.
 
@@ -81,7 +89,7 @@ def tissue_network(
     >>> adata.obs["tissue_network"].nunique()
     40
     """
-    check_adata(adata)
+    adata = read_adata(adata, table_key, spatial_key=spatial_key)
     check_variant(variant)
     key = DEFAULT_KEYS[variant] if key_added is None else key_added
     _check_network_key(adata, key, "key_added")

@@ -1,6 +1,8 @@
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,11 +17,14 @@ from .._core.subjects.estimability import Plan
 from .._core.types import Bools, Floats
 from .._data.audit import TABLES, check_audit_key, write_audit
 from .._data.linear_model import LinearModel
-from .._data.options import check_adata, check_count, logger, resolve_n_jobs
+from .._data.options import check_count, logger, read_adata, resolve_n_jobs
 from .._data.questions import default_questions
 from .._data.relabelling import Relabellings
 from .._data.stored_fit import FittedSplit, StudyFit, read_fit, stored_formula
 from ._spatialdenet_table import LOG2, join_pvalues
+
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
 
 PLANTED_SHARE = 0.1
 NOMINAL_LEVEL = 0.05
@@ -28,12 +33,13 @@ Rows = Iterator[tuple[str, pd.DataFrame]]
 
 
 def audit(
-    adata: AnnData,
+    adata: AnnData | SpatialData,
     key: str = "spatialdenet",
     *,
     n_relabellings: int = 10,
     log2fc: Sequence[float] = (0.25, 0.5, 1.0, 2.0),
     fdr: float = 0.05,
+    table_key: str | None = None,
     key_added: str = "audit",
     n_jobs: int | None = None,
     rng: int | np.random.Generator | None = 0,
@@ -56,10 +62,12 @@ def audit(
         Sizes of the planted effects.
     fdr
         A gene is called if its ``padj`` is below this.
+    table_key
+        The table to use, if ``adata`` is a SpatialData object with several.
     key_added
         Key of the audit.
     n_jobs
-        Number of threads; by default all cores. Results do not depend on it.
+        Number of threads; by default all cores, or scanpy's setting. Results do not depend on it.
     rng
         Seed of the relabellings and the thinning.
 
@@ -76,7 +84,7 @@ def audit(
     >>> bool(ssd.get.audit(adata, "false_positives")["false_positive_rate"].mean() < 0.1)
     True
     """
-    check_adata(adata)
+    adata = read_adata(adata, table_key)
     fit, info, genes = read_fit(adata, key)
     check_audit_key(adata, key_added)
     check_count(n_relabellings, "n_relabellings")

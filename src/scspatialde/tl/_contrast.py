@@ -1,4 +1,7 @@
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from anndata import AnnData
 from threadpoolctl import threadpool_limits
@@ -6,15 +9,18 @@ from threadpoolctl import threadpool_limits
 from .._data.design import check_comparisons
 from .._data.formula import read_names
 from .._data.linear_model import LinearModel
-from .._data.options import check_adata, resolve_n_jobs
+from .._data.options import read_adata, resolve_n_jobs
 from .._data.questions import ask, default_questions, is_categorical
 from .._data.results import check_result_key
 from .._data.stored_fit import read_fit, stored_formula
 from ._spatialdenet_tests import Options, answer, check_threshold, of_genes, regions_key, write_answers
 
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
+
 
 def contrast(
-    adata: AnnData,
+    adata: AnnData | SpatialData,
     term: str | Sequence[str] | None = None,
     *,
     compared: object = None,
@@ -23,6 +29,7 @@ def contrast(
     design: str | None = None,
     log2fc_threshold: float = 0.0,
     key: str = "spatialdenet",
+    table_key: str | None = None,
     key_added: str = "contrast",
     n_jobs: int | None = None,
 ) -> None:
@@ -49,10 +56,12 @@ def contrast(
         Test whether the absolute ``log2fc`` is above this, rather than above 0.
     key
         The ``key_added`` of the fit.
+    table_key
+        The table to use, if ``adata`` is a SpatialData object with several.
     key_added
         Key of the results.
     n_jobs
-        Number of threads; by default all cores.
+        Number of threads; by default all cores, or scanpy's setting.
 
     Returns
     -------
@@ -67,7 +76,7 @@ def contrast(
     >>> ssd.get.de_results(adata, "contrast")["contrast"].unique().tolist()
     ['control vs treated']
     """
-    check_adata(adata)
+    adata = read_adata(adata, table_key)
     fit, info, genes = read_fit(adata, key)
     check_threshold(log2fc_threshold)
     params, keys = info["params"], [key_added, regions_key(key_added)] if fit.regions else [key_added]

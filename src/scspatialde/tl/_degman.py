@@ -1,6 +1,9 @@
+from __future__ import annotations
+
 import time
 from collections.abc import Sequence
 from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -29,17 +32,20 @@ from .._data.design import (
 from .._data.formula import build_formula, read_names
 from .._data.labels import read_column, read_mask
 from .._data.linear_model import LinearModel
-from .._data.options import Variant, check_adata, check_count, check_variant, logger, resolve_n_jobs
+from .._data.options import Variant, check_count, check_variant, logger, read_adata, resolve_n_jobs
 from .._data.questions import ask
 from .._data.results import check_result_key, write_results
 from .._data.variables import Variables, read_variables, sample_table
 from ._degman_table import collect, lay_out
 
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
+
 MAX_PERMUTATIONS = 10**7
 
 
 def degman(
-    adata: AnnData,
+    adata: AnnData | SpatialData,
     condition_key: str,
     *,
     reference: str | int | bool | None,
@@ -56,6 +62,7 @@ def degman(
     variant: Variant = "default",
     mask_obs: str | ArrayLike | None = None,
     mask_var: str | ArrayLike | None = None,
+    table_key: str | None = None,
     key_added: str = "degman",
     n_jobs: int | None = None,
     rng: int | np.random.Generator | None = 0,
@@ -104,10 +111,12 @@ def degman(
         Cells to use: a boolean array, or the name of such a column of ``obs``.
     mask_var
         Genes to test and adjust over. All genes still inform the depths and priors.
+    table_key
+        The table to use, if ``adata`` is a SpatialData object with several.
     key_added
         Key of the results.
     n_jobs
-        Number of threads; by default all cores. Results do not depend on it.
+        Number of threads; by default all cores, or scanpy's setting. Results do not depend on it.
     rng
         Seed of the thinning and the shuffles.
 
@@ -126,7 +135,7 @@ def degman(
     [True, True, True]
     """
     started = time.perf_counter()
-    check_adata(adata)
+    adata = read_adata(adata, table_key)
     check_variant(variant)
     check_gene_names(adata)
     check_result_key(adata, key_added)

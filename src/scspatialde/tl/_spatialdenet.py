@@ -1,6 +1,9 @@
+from __future__ import annotations
+
 import time
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from .._core.network.coarsening import MAX_COMMUNITIES, communities
 from .._core.spatialdenet.analysis import Cells, Settings
+from .._core.spatialdenet.fit import Field
 from .._core.types import Bools, Ints
 from .._data.counts import Family, check_gene_names, read_size_factors
 from .._data.design import Split, check_comparisons, check_testable, count_left_out, make_splits, read_study
@@ -17,19 +21,22 @@ from .._data.formula import build_formula, read_names
 from .._data.labels import Labels, read_column, read_labels, read_mask
 from .._data.linear_model import LinearModel
 from .._data.network import Network, read_tissue, write_network
-from .._data.options import Variant, check_adata, check_variant, logger, resolve_n_jobs
+from .._data.options import Variant, check_variant, logger, read_adata, resolve_n_jobs
 from .._data.questions import default_questions, is_categorical
 from .._data.results import check_result_key
-from .._data.stored_fit import StudyFit, pack_fit
+from .._data.stored_fit import FittedSplit, StudyFit, pack_fit
 from .._data.variables import Variables, read_variables, sample_table
 from ..pp._tissue_network import DEFAULT_KEYS, fitting_network
 from ._spatialdenet_fit import Fitter, cross_with_regions, neighbor_totals, place_regions
 from ._spatialdenet_table import LOG2
 from ._spatialdenet_tests import Options, answer, check_threshold, regions_key, write_answers
 
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
+
 
 def spatialdenet(
-    adata: AnnData,
+    adata: AnnData | SpatialData,
     condition_key: str,
     *,
     reference: str | int | bool | None,
@@ -51,6 +58,7 @@ def spatialdenet(
     spatial_key: str = "spatial",
     connectivity_key: str | None = None,
     network_key: str | None = None,
+    table_key: str | None = None,
     key_added: str = "spatialdenet",
     n_jobs: int | None = None,
     rng: int | np.random.Generator | None = 0,
@@ -114,10 +122,12 @@ def spatialdenet(
     network_key
         The ``key_added`` of :func:`~scspatialde.pp.tissue_network`. The network is built if it is absent, and rebuilt
         if the cells have changed.
+    table_key
+        The table to use, if ``adata`` is a SpatialData object with several.
     key_added
         Key of the results.
     n_jobs
-        Number of threads; by default all cores. Results do not depend on it.
+        Number of threads; by default all cores, or scanpy's setting. Results do not depend on it.
     rng
         Seed of the trace estimates by which the field's precision is chosen.
 
@@ -137,7 +147,7 @@ def spatialdenet(
     [True, True, True]
     """
     started = time.perf_counter()
-    check_adata(adata)
+    adata = read_adata(adata, table_key, spatial_key=spatial_key)
     check_variant(variant)
     check_gene_names(adata)
     read_column(adata, subject_key, "subject_key")  # Refuses None, which only DEGman can take.
@@ -179,7 +189,9 @@ def spatialdenet(
     n_regions = len(region.names) if region is not None else MAX_COMMUNITIES if by_region else 1
     check_comparisons(len(splits) * n_regions, len(model.questions))
 
-    new_obs, regions, region_fields = {}, [], []
+    new_obs: dict[str, Labels] = {}
+    regions: list[FittedSplit] = []
+    region_fields: list[Field] = []
     with threadpool_limits(1):  # The threads are ours, each with its own genes.
         network = fitting_network(adata, network_key, tissue, variant, connectivity_key)
         cells = Cells(tissue.counts.matrix, depth, tissue.section.codes, tissue.part, network.node, variables.of_cells)

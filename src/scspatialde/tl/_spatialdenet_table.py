@@ -74,6 +74,6 @@ def make_table(
     columns["log2fc_shrunk"] = shrink(columns["log2fc"], columns["log2fc_se"])
     columns["mix_log2fc"], columns["mix_pval"] = effect(tests.mix.estimate) / LOG2, pvalue(tests.mix.pval)
     within, mix = (np.abs(each.estimate[:, contrasts]).max(axis=1) for each in (tests.primary, tests.mix))
-    cause = name_causes(*(columns[name] for name in ("pval", "padj", "unadjusted_padj", "mix_pval")), within, mix)
+    cause = name_causes(columns["pval"], columns["padj"], columns["unadjusted_padj"], columns["mix_pval"], within, mix)
     columns["cause"] = pd.Categorical.from_codes(cause, CAUSES)
     return pd.DataFrame(columns)

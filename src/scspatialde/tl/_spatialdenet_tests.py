@@ -100,7 +100,7 @@ def _answer_split(split: FittedSplit, fit: StudyFit, model: LinearModel, options
     answers = Answers(split, plan, None, [None] * len(model.questions), [])
     all_sides = [question.sides(table) for question in model.questions]
     for question, sides in zip(model.questions, all_sides, strict=True):
-        row = {
+        row: dict[str, Any] = {
             "split": split.name,
             "contrast": question.name,
             "reference": question.reference,

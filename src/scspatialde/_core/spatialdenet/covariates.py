@@ -35,7 +35,7 @@ def cluster_cells(covariates: Floats) -> Ints:
         inside = np.flatnonzero(cluster == old)
         high = standard[inside, column] > standard[inside, column].mean()
         cluster[inside[high]] = new
-        for label, cells in [(old, inside[~high]), (new, inside[high])]:
+        for label, cells in [(int(old), inside[~high]), (new, inside[high])]:
             squares[label] = standard[cells].var(axis=0) * len(cells)
     return cluster
 

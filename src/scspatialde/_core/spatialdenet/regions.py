@@ -25,7 +25,7 @@ def departure_pvalues(
     region's samples are among those of the whole.
     """
     differences = effects - whole_effects[:, samples]
-    genes = np.isfinite(differences).all(axis=1)
+    genes = np.isfinite(differences.sum(axis=1))
     pval = np.full((len(genes), len(design.contrasts)), np.nan)
     if genes.any():
         comparer = Comparer(region.of_genes(genes), design, correct)

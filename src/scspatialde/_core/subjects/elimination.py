@@ -103,7 +103,7 @@ def _share_within_subjects(products: Floats, by_subject: Floats, ratios: Floats,
     Writes the factors of the determinant, and returns their number.
     """
     size, n_grid, n_factors = len(products), len(s2), 0
-    work, shrinkage = np.empty(by_subject.shape[1:]), np.empty(n_grid)
+    work, shrinkage = np.empty_like(by_subject[0]), np.empty(n_grid)
     for subject in range(len(by_subject) if ratios.any() else 0):
         _copy(by_subject[subject], work)
         for column in range(len(ratios)):
@@ -118,7 +118,7 @@ def _share_within_subjects(products: Floats, by_subject: Floats, ratios: Floats,
                     for point in range(n_grid):
                         products[i, j, point] -= shrinkage[point] * work[column, i, point] * work[column, j, point]
             for later in range(column + 1, len(ratios)):
-                for i in range(work.shape[1]):
+                for i in range(size + len(ratios)):
                     for point in range(n_grid):
                         pull = shrinkage[point] * work[column, size + later, point]
                         work[later, i, point] -= pull * work[column, i, point]

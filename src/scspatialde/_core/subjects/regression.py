@@ -116,6 +116,9 @@ def fit_grid(
     fit = GridFit(np.empty((*shape[:2], shape[3])), np.empty(shape), np.empty(shape))
     own = np.column_stack([np.ones(len(relative)), *([] if design.slopes is None else design.slopes.T)])
     by_column = ratios[:, np.minimum(np.arange(own.shape[1]), 1)]
-    arrays = (np.array(x, np.float64, order="C") for x in (effects, noise, *design[:2], own, by_column))
-    fit_genes(*arrays, np.unique(design.subject, return_inverse=True)[1], relative, np.exp(log_variances), *fit)
+    effects, noise, matrix, contrasts, own, by_column = (
+        np.array(x, np.float64, order="C") for x in (effects, noise, design.matrix, design.contrasts, own, by_column)
+    )
+    subject = np.unique(design.subject, return_inverse=True)[1]
+    fit_genes(effects, noise, matrix, contrasts, own, by_column, subject, relative, np.exp(log_variances), *fit)
     return fit

@@ -38,9 +38,12 @@ def treated(adata: AnnData) -> pd.Series:
     return adata.obs["condition"] == "treated"
 
 
-def with_batches(rng: np.random.Generator, n: int) -> tuple[AnnData, np.ndarray]:
+def with_batches(rng: np.random.Generator, n: int, *, spatial: bool) -> tuple[AnnData, np.ndarray]:
     """Two batches, which change half of the genes, hold the arms unevenly. Age changes a fifth."""
-    adata = unchanged(rng, n, mean_count=4)
+    if spatial:
+        adata = unchanged(rng, n, mean_count=4)
+    else:
+        adata = ssd.datasets.cell_study(n_subjects=n, n_genes=500, de_fraction=0, median_count=4, rng=rng)
     late = np.concatenate([np.arange(n) < n // 3, np.arange(n) >= n // 3])
     adata.obs["batch"] = by_subject(adata, np.where(late, "late", "early"))
     adata.obs["age"] = by_subject(adata, rng.uniform(20, 80, 2 * n))

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from functools import partial
 
 import design_studies as studies
 import numpy as np
@@ -49,11 +50,14 @@ def scores(pval: pd.Series, log2fc: np.ndarray, peer_pval: pd.Series | None = No
 
 def covariates(rng: np.random.Generator, n: int) -> Rows:
     """Covariates of subjects and of cells, and a continuous condition."""
-    adata, truth = studies.with_batches(rng, n)
     names = ["batch", "age"] if n > 3 else ["batch"]
-    other = peer(adata, " + ".join([*names, "condition"]), " + ".join(names))
-    yield "Batch and age", scores(fit(adata, covariates=names)["pval"], truth, other)
-    yield "Batch and age, DEGman", scores(degman(adata, subject_key="subject", covariates=names)["pval"], truth, other)
+    for label, tool in [
+        ("Batch and age", fit),
+        ("The same in single cells, DEGman", partial(degman, subject_key="subject")),
+    ]:
+        adata, truth = studies.with_batches(rng, n, spatial=tool is fit)
+        other = peer(adata, " + ".join([*names, "condition"]), " + ".join(names))
+        yield label, scores(tool(adata, covariates=names)["pval"], truth, other)
     adata, truth = studies.with_cell_covariates(rng, n)
     other = peer(adata, "condition", "1")
     yield "Cell type and area", scores(fit(adata, covariates=["type", "area"])["pval"], truth, other)
@@ -157,9 +161,12 @@ def regions(rng: np.random.Generator, n: int) -> Rows:
         scores(table["any_region_pval"], truth, peer(adata, "condition", "1")),
     )
     yield "Communities, unequal arms: effects differ", scores(table["regions_differ_pval"], 0 * truth)
-    adata = studies.unchanged(rng, n, n_genes=60)
-    fit(adata, by_region="region")
-    yield "*Unchanged shares of regions with p<0.05", {"value": (ssd.get.region_shares(adata)["pval"] < 0.05).mean()}
+    for _ in range(10):  # A study has few regions.
+        fit(adata := studies.unchanged(rng, n, n_genes=10, n_cells=200), by_region="region")
+        yield (
+            "*Unchanged shares of regions with p<0.05",
+            {"value": (ssd.get.region_shares(adata)["pval"] < 0.05).mean()},
+        )
 
 
 def causes(rng: np.random.Generator, n: int) -> Rows:

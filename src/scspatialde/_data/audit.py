@@ -1,8 +1,9 @@
 """Store and load an audit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
@@ -11,6 +12,11 @@ from .options import check_key
 from .results import check_format, write_info
 
 TABLES = ("false_positives", "power", "stability")
+
+
+def checksum_of(tables: Sequence[pd.DataFrame]) -> str:
+    """Summarise a fit by its p-values, so that an audit can tell when its fit has been replaced."""
+    return f"{pd.util.hash_array(np.concatenate([table['pval'] for table in tables])).sum():016x}"
 
 
 def check_audit_key(adata: AnnData, key: str) -> None:
@@ -33,6 +39,9 @@ def read_audit(adata: AnnData, key: str) -> dict[str, Any]:
     if not _is_audit(adata.uns.get(key)):
         raise KeyError(f"No audit under {key!r}. Run `scspatialde.tl.audit` first, or pass its `key_added` as `key`.")
     check_format(adata.uns[key], key)
+    params = adata.uns[key]["params"]
+    if params["fit_key"] in adata.uns and adata.uns[params["fit_key"]].get("fit_checksum") != params["fit_checksum"]:
+        raise ValueError(f"The results under {params['fit_key']!r} changed after their audit. Run `tl.audit` again.")
     return dict(adata.uns[key])
 
 

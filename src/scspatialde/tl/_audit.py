@@ -114,7 +114,8 @@ def audit(
         rows = [row for each in map_tasks(_run, tasks, resolve_n_jobs(n_jobs), "Auditing", "run") for row in each]
 
     tables = {name: [part for table, part in rows if table == name and len(part)] for name in TABLES}
-    write_audit(adata, key_added, tables, genes, {"tool": "audit", "fit_key": key, "fdr": fdr})
+    source = {"fit_key": key, "fit_checksum": info["fit_checksum"]}
+    write_audit(adata, key_added, tables, genes, {"tool": "audit", "fdr": fdr} | source)
     rates = pd.concat(tables["false_positives"])["false_positive_rate"]
     logger.info("With false conditions, %.1f%% of genes had p < 0.05; 5%% is right.", 100 * rates.mean())
 

@@ -15,6 +15,7 @@ from .._core.network.coarsening import MAX_COMMUNITIES, communities
 from .._core.spatialdenet.analysis import Cells, Settings
 from .._core.spatialdenet.fit import Field
 from .._core.types import Bools, Ints
+from .._data.audit import checksum_of
 from .._data.counts import Family, check_gene_names, read_size_factors
 from .._data.design import Split, check_comparisons, check_testable, count_left_out, make_splits, read_study
 from .._data.formula import build_formula, read_names
@@ -219,6 +220,7 @@ def spatialdenet(
             results.arrays["field"] = np.hstack(own) / np.float32(LOG2)
     if not published:
         answers[0].arrays["position"], answers[0].info["fit"] = np.arange(adata.n_vars)[:, None], pack_fit(fit)
+        answers[0].info["fit_checksum"] = checksum_of(answers[0].tables)
     params = {
         "tool": "spatialdenet",
         "variant": variant,

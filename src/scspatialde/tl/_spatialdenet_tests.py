@@ -1,5 +1,6 @@
 """SpatialDENet's second stage: put questions to the fits of all splits and regions, and store the answers."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,7 +85,8 @@ def write_answers(adata: AnnData, key: str, answers: tuple[Collected, Collected 
         write_results(adata, regions_key(key), regions, info | {"params": params})
     elif had_regions:
         adata.uns.pop(regions_key(key), None)
-        for name in [name for name in adata.varm if name.startswith(regions_key(key))]:
+        own = re.escape(regions_key(key)) + r"(_field|_adjusted|_unadjusted|_continued\d+)?"
+        for name in [name for name in adata.varm if re.fullmatch(own, name)]:
             del adata.varm[name]
 
 
@@ -118,7 +120,10 @@ def _answer_split(split: FittedSplit, fit: StudyFit, model: LinearModel, options
     if options.published:
         tests = published_tests(fitted, design)
     else:
-        tests = subject_tests(fitted, design, options.correct_composition, options.log2fc_threshold * LOG2)
+        spare_threads = max(options.n_jobs // len(fit.splits + fit.regions), 1)
+        tests = subject_tests(
+            fitted, design, options.correct_composition, options.log2fc_threshold * LOG2, spare_threads
+        )
     gaps = tissue_gaps(fitted._replace(shares=fitted.shares @ unit_of.T), design)
     if split.neighbors is not None:
         leaks = may_be_spillover(np.exp(tests.primary.effects), split.neighbors / fitted.depth, design.weights)

@@ -98,3 +98,10 @@ def test_refusals(fitted):
     run(fitted, mask_obs=fitted.obs["subject"].isin(["control1", "treated1"]))
     with pytest.raises(ValueError, match="too few subjects"):
         ssd.tl.audit(fitted)
+
+
+def test_the_audit_of_a_replaced_fit_is_refused(fitted):
+    ssd.tl.audit(fitted, n_relabellings=1)
+    run(fitted, correct_composition=False)
+    with pytest.raises(ValueError, match="changed after their audit"):
+        ssd.get.audit(fitted)

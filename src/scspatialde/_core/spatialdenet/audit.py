@@ -5,13 +5,14 @@ import numpy as np
 from ..subjects.regression import Design
 from ..types import Floats
 from .evidence import Fitted, adjusted_rates
-from .inference import Comparer
+from .fit import ACTIVATION, COUNT
+from .inference import Comparer, primary_pvalues
 
 
 def primary_test(comparer: Comparer) -> tuple[Floats, Floats]:
     """Return the estimates and the primary p-values, genes by contrasts."""
     overall = comparer.overall(adjusted_rates(comparer.fitted))
-    return overall.estimate, comparer.joined(overall)[0]
+    return overall.estimate, primary_pvalues(overall, comparer.part(ACTIVATION), comparer.part(COUNT))
 
 
 def planted_test(comparer: Comparer, effects: Floats, is_difference: bool, rng: np.random.Generator) -> Floats:

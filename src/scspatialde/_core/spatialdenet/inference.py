@@ -1,9 +1,13 @@
 """From the genes' fits to tests of the overall, activation, count and unadjusted effects."""
 
+import operator
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from ..compute import in_threads
 from ..network.links import tissue_gap
 from ..pvalues import cauchy_combination
 from ..subjects.composition import TYPICAL_VARIANCE, sample_offsets
@@ -108,15 +112,6 @@ class Comparer:
             values[~testable] = np.nan
         return found
 
-    def joined(self, overall: Contrasts) -> tuple[Floats, Contrasts, Contrasts]:
-        """Return the primary p-values, and the two parts that they join with the overall test."""
-        activation, count = self.part(ACTIVATION), self.part(COUNT)
-        return (
-            cauchy_combination(np.array([overall.pval, activation.pval, count.pval]), CAUCHY_WEIGHTS),
-            activation,
-            count,
-        )
-
     def _compare(
         self,
         effects: Floats,
@@ -143,22 +138,31 @@ class Comparer:
         )
 
 
-def subject_tests(fitted: Fitted, design: Design, correct_composition: bool, threshold: float) -> Tests:
+def subject_tests(fitted: Fitted, design: Design, correct_composition: bool, threshold: float, n_jobs: int) -> Tests:
     """Test every effect with subjects as the replicates."""
     genes = fitted.fits.converged
     if not genes.any():
         nothing = no_contrasts(len(genes), design)
         return Tests(nothing, nothing, nothing, nothing, nothing, nothing.pval, np.zeros(len(design.contrasts), bool))
     comparer = Comparer(fitted.of_genes(genes), design, correct_composition, threshold)
-    overall, unadjusted = comparer.overall(adjusted_rates(comparer.fitted), intervals=True), comparer.unadjusted()
-    pval = np.full((len(genes), len(design.contrasts)), np.nan)
-    pval[genes], activation, count = comparer.joined(overall)
+    tasks: list[Callable[[], Contrasts]] = [
+        partial(comparer.overall, adjusted_rates(comparer.fitted), intervals=True),
+        comparer.unadjusted,
+        *(partial(comparer.part, part) for part in (ACTIVATION, COUNT)),
+    ]
+    overall, unadjusted, activation, count = in_threads(operator.call, tasks, n_jobs)
     # All genes' adjustments follow the same few shares of regions, so none can lend its variance to another.
     mix = compare_alone(unadjusted.effects - overall.effects, design, comparer.replicated)
     overall, activation, count, unadjusted, mix = (
         expand(each, genes, design) for each in (overall, activation, count, unadjusted, mix)
     )
+    pval = primary_pvalues(overall, activation, count)
     return Tests(overall, activation, count, unadjusted, mix, pval, ~(~comparer.replicated @ design.involved))
+
+
+def primary_pvalues(overall: Contrasts, activation: Contrasts, count: Contrasts) -> Floats:
+    """Join the three tests."""
+    return cauchy_combination(np.array([overall.pval, activation.pval, count.pval]), CAUCHY_WEIGHTS)
 
 
 def published_tests(fitted: Fitted, design: Design) -> Tests:

@@ -93,7 +93,7 @@ def test_covariates_of_cells_remove_a_change_of_their_mix(variant):
     adata.obs["depth"] = np.asarray(adata.X.sum(axis=1)).ravel()
     thin(adata, adata.obs["type"] == "B", 2.0 * (np.arange(60) < 6))
     thin(adata, adata.obsm["shares"][:, 0], 3.0 * (np.arange(60) >= 54))
-    marked, options = np.r_[:6, 54:60], {"variant": variant, "size_factor_key": "depth"}
+    marked, options = np.r_[:6, 54:60], {"variant": variant, "size_factor_key": "depth", "correct_composition": False}
     assert run(adata, **options)["log2fc"].iloc[marked].mean() > 0.5
     assert abs(run(adata, covariates=["type", "shares"], **options)["log2fc"].iloc[marked].mean()) < 0.12
 

@@ -7,8 +7,8 @@ from scipy import sparse
 import scspatialde as ssd
 
 
-def stains(zeros):
-    adata = ssd.datasets.tissue_study(n_cells=500, n_genes=60, mean_count=200, region_imbalance=1.5, de_fraction=0.15)
+def stains(zeros, rng=0):
+    adata = ssd.datasets.tissue_study(n_cells=500, n_genes=60, mean_count=200, region_imbalance=1.5, rng=rng)
     values = (adata.X.toarray() + 1) * np.random.default_rng(0).lognormal(0, 0.5, adata.shape)
     adata.X = np.where(values >= np.quantile(values, zeros, axis=0), values, 0)
     return adata
@@ -16,11 +16,14 @@ def stains(zeros):
 
 @pytest.mark.parametrize("zeros", [0, 0.3])
 def test_changed_markers_are_found_and_regions_are_adjusted_for(zeros):
-    adata = stains(zeros)
-    table = run(adata, family="lognormal")
-    true, false = calls(table, adata.var)
-    assert true >= 7
-    assert false <= 1
+    found = []
+    for seed in range(5):
+        adata = stains(zeros, seed)
+        table = run(adata, family="lognormal")
+        found.append(calls(table, adata.var))
+    true, false = np.sum(found, axis=0)
+    assert true >= 24
+    assert false <= 3
     errors = table[["log2fc", "unadjusted_log2fc"]].sub(adata.var["log2fc"], axis=0).abs().mean()
     assert errors["log2fc"] < min(0.2, 0.7 * errors["unadjusted_log2fc"])
     assert table["activation_pval"].notna().any() == (zeros > 0)

@@ -1,8 +1,10 @@
 import datetime as dt
 import logging
+import zipfile
 
 import anndata as ad
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from helpers import fingerprint, outside_file
@@ -54,14 +56,14 @@ def test_values_follow_their_subjects():
 
 
 @given(
-    sep=st.sampled_from(",;\t"),
+    sep=st.sampled_from(",;\t|"),
     decimal=st.sampled_from(".,"),
     end=st.sampled_from(["\n", "\r\n", "\r"]),
     bom=st.sampled_from(["", "\ufeff"]),
     title=st.sampled_from(["", "Table 1\n\n", "Patient\n", "Patient, age; size\n", "sep=;\n"]),
     note=st.sampled_from(["", "\n* Capped, see a, b, c, d, e, f, g, h; or not\n"]),
     on=st.sampled_from(["patient", " PATIENT "]),
-    gap=st.sampled_from(["", "NA", "NaN", "N/A"]),
+    gap=st.sampled_from(["", "NA", "NaN", "N/A", ".", "n.a.", "#DIV/0!"]),
     quoting=st.sampled_from([0, 1]),
     padded=st.booleans(),
     order=st.permutations(range(7)),
@@ -85,6 +87,38 @@ def test_workbooks(tmp_path):
     assert joined(path, ["1"], on="id")["x"].tolist() == [1.234]
     with pytest.raises(ValueError, match=r"'first', 'second'.*`sheet`"):
         joined(path)
+
+
+def test_a_merged_cell_counts_for_all_its_subjects(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ["patient", "arm", "size"], [None, None, "first", "last"], ["p1", "a", 1, 2], ["p2", None, 3, 4]:
+        book.active.append(row)
+    book.active.append(["p3", "b", 5, 6])
+    book.active.append([None, None, 7, 8])
+    for cells in "A1:A2", "B1:B2", "C1:D1", "B3:B4", "A5:A6", "H20:H22":
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "clinical.xlsx")
+    expected = {"arm": ["a", "a", "b"], "first": [1, 3, 5], "last": [2, 4, 6]}
+    assert joined(tmp_path / "clinical.xlsx").to_dict("list") == expected
+
+
+def test_drop_down_lists_raise_no_warning(tmp_path):
+    CLEAN.to_excel(tmp_path / "plain.xlsx")
+    validation = b'<extLst><ext uri="{CCE6A557-97BC-4b89-ADB6-D9C93CAAB3DF}"/></extLst></worksheet>'
+    with zipfile.ZipFile(tmp_path / "plain.xlsx") as plain, zipfile.ZipFile(tmp_path / "lists.xlsx", "w") as lists:
+        for name in plain.namelist():
+            lists.writestr(name, plain.read(name).replace(b"</worksheet>", validation))
+    pd.testing.assert_frame_equal(joined(tmp_path / "lists.xlsx"), joined(CLEAN))
+
+
+def test_codes_and_words_for_missing_values(saved, caplog):
+    rows = ["-99,00;Unknown;unknown", "1,5;-;1", *(f"{row};{row};2" for row in range(5))]
+    path = saved("patient;x;weight;stage\n" + "\n".join(f"{number};{row}" for number, row in enumerate(rows)))
+    obs = joined(path, range(7), na_values=[-99])
+    np.testing.assert_array_equal(obs["x"], [np.nan, 1.5, *range(5)])
+    np.testing.assert_array_equal(obs["weight"], [np.nan, np.nan, *range(5)])
+    assert obs["stage"].tolist() == ["unknown", *"122222"]
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(
@@ -151,11 +185,11 @@ def test_other_encodings_must_be_named(saved, encoding):
 
 def test_what_is_left_aside_is_logged(saved, caplog):
     caplog.set_level(logging.INFO, "scspatialde")
-    path = saved("patient,,x\n0,a,?\n" + "".join(f"{row},a,{row}\n" for row in range(1, 9)) + "01,a,0")
-    assert joined(path, range(8))["x"].tolist() == list("?1234567")
-    for part in "because of ['?']", "Columns [2]", "no subject: ['8', '01']", "['01'] are ignored":
+    path = saved("patient,,x\n0,a,x\n" + "".join(f"{row},a,{row}\n" for row in range(1, 9)) + "01,a,0")
+    assert joined(path, range(8))["x"].tolist() == list("x1234567")
+    for part in "because of ['x']", "Columns [2]", "no subject: ['8', '01']", "['01'] are ignored":
         assert part in caplog.text
-    np.testing.assert_array_equal(joined(path, range(8), na_values="?")["x"], [np.nan, *range(1, 8)])
+    np.testing.assert_array_equal(joined(path, range(8), na_values="X")["x"], [np.nan, *range(1, 8)])
     joined(saved("patient,x,y\n1,2"), [1])
     assert "['1', '2'] are short" in caplog.text
 
@@ -214,7 +248,7 @@ def test_every_column_survives_saving(tmp_path, form):
     assert again.obs.to_csv() == cohort.obs.to_csv()
 
 
-def test_published_files():
+def test_published_files(caplog):
     def read(name, subjects, on, **options):
         return joined(outside_file(f"clinical_as_saved/{name}"), subjects, on, **options)
 
@@ -228,3 +262,5 @@ def test_published_files():
     obs = read(name, donors["Donor ID"].tolist(), "donor id")
     assert obs.shape == (84, 64)
     assert obs["Atherosclerosis"].tolist() == donors["Atherosclerosis"].tolist()
+    assert obs["Fresh Brain Weight"].dtype == float
+    assert not caplog.text

@@ -12,15 +12,27 @@ from .._core.bsnmani.outcomes import BINARY, CONTINUOUS, SURVIVAL, Subjects
 from .._core.bsnmani.scores import log_rank
 from .._core.pvalues import normal_pvalues
 from .._core.types import Floats, Ints
-from .labels import find_label, read_column, read_labels
+from .labels import find_label, label_text, read_column, read_labels
 from .options import logger, suggest
 
-#: Spellings that leave no doubt which level is the case or the event. 1 and 2 are used both ways round.
-YES = {"1", "true", "t", "yes", "y", "dead", "deceased", "died", "death", "event", "case", "positive"}
-NO = {"0", "false", "f", "no", "n", "alive", "living", "censored", "control", "negative"}
+#: Words that mean the same, each under the one that stands for them.
+SYNONYMS = {
+    "yes": ("1", "true", "t", "y"),
+    "no": ("0", "false", "f", "n"),
+    "dead": ("deceased", "died", "death"),
+    "alive": ("living",),
+}
+MEANING = {word: meaning for meaning, words in SYNONYMS.items() for word in words}
+#: Meanings that leave no doubt which level is the case or the event. 1 and 2 are used both ways round.
+YES = {"yes", "dead", "event", "case", "positive"}
+NO = {"no", "alive", "censored", "control", "negative"}
 #: In a column of such a name, 1 or "yes" may mean that there was no event, unless the values themselves say.
-REVERSED = re.compile("cens|alive|living|survived|free", re.IGNORECASE)
-WORDS_OF_DEATH = {"dead", "deceased", "died", "death", "event"}
+REVERSED = re.compile("cens|alive|living|surviv(ed|ing|or)|free", re.IGNORECASE)
+WORDS_OF_DEATH = {"dead", "event"}
+#: In a genotype, such as Aa, letter case is the meaning.
+GENOTYPE = re.compile(r"(([a-z])/?\2)+")
+#: More distinct numbers than this, among a few words, are measurements and not levels.
+MAX_NUMBERED_LEVELS = 10
 #: Columns of `pp.coexpression` that alter networks for technical reasons, and the p at which a link is reported.
 TECHNICAL, TECHNICAL_P = ("n_cells", "mean_total"), 0.005
 MIN_SUBJECTS, MIN_EVENTS = 6, 2
@@ -58,7 +70,7 @@ def read_clinical(
         y, level = _indicator(cohort, event, "event", positive)
         if (times < 0).any() or not (times > 0).any():
             raise ValueError(f"`obs[{duration!r}]` must hold follow-up times, none negative. Set unknown ones to NaN.")
-    elif positive is not None or len({*map(str.casefold, read_labels(cohort, str(outcome), "outcome").names)}) <= 2:
+    elif positive is not None or len({*_meanings(read_labels(cohort, str(outcome), "outcome").names)}) <= 2:
         kind, (y, level) = BINARY, _indicator(cohort, str(outcome), "outcome", positive)
     else:
         kind, y = CONTINUOUS, _numbers(cohort, str(outcome), "outcome")
@@ -82,7 +94,7 @@ def encode_covariates(cohort: AnnData, terms: pd.DataFrame) -> Floats:
             x[:, columns[0]] = _numbers(cohort, name, "covariates")
             continue
         codes, found = read_labels(cohort, name, "covariates")
-        matched = [find_label(label, [reference, *levels]) for label in found]
+        matched = [_find_level(label, [reference, *levels]) for label in found]
         rows = [[np.nan if label is None else label == level for level in levels] for label in [*matched, None]]
         x[:, columns] = np.array(rows)[codes]
     return x
@@ -93,9 +105,18 @@ def unknown_levels(cohort: AnnData, terms: pd.DataFrame) -> dict[str, list[str]]
     unknown = {}
     for name, rows in terms[terms["reference"] != ""].groupby("covariate", observed=True):
         known = [rows["reference"].iloc[0], *rows["level"]]
-        if new := [label for label in read_labels(cohort, name, "covariates").names if not find_label(label, known)]:
+        if new := [label for label in read_labels(cohort, name, "covariates").names if not _find_level(label, known)]:
             unknown[name] = new
     return unknown
+
+
+def _level_key(label: str) -> str:
+    return label if GENOTYPE.fullmatch(label.casefold()) else label.casefold()
+
+
+def _find_level(label: str, levels: Sequence[str]) -> str | None:
+    """Return the level that a label spells, if need be in another letter case."""
+    return find_label(label, levels) or next((each for each in levels if _level_key(each) == _level_key(label)), None)
 
 
 def _choose_terms(cohort: AnnData, names: list[str], known: np.ndarray) -> pd.DataFrame:
@@ -104,11 +125,18 @@ def _choose_terms(cohort: AnnData, names: list[str], known: np.ndarray) -> pd.Da
     used = np.logical_and.reduce([known, *(each.codes >= 0 for each in labels.values())])
     terms = []
     for name, (codes, all_levels) in labels.items():
-        levels, column = [all_levels[code] for code in np.unique(codes[used])], cohort.obs[name]
+        spellings, column = pd.Index(all_levels)[np.unique(codes[used])], cohort.obs[name]
+        levels = spellings[~spellings.map(_level_key).duplicated()].tolist()
+        words = [level for level in levels if not re.fullmatch(r"[-+]?[\d.,]+", level)]
         if len(levels) == 1:
             raise ValueError(f"The covariate {name!r} is {levels[0]!r} in every subject that can be used. Remove it.")
         if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
             terms.append((name, "", ""))
+        elif words and len(levels) - len(words) > max(MAX_NUMBERED_LEVELS, len(words)):
+            raise ValueError(
+                f"The covariate {name!r} holds numbers, but also {words[:5]}, so each number would be a level. Make it "
+                "numeric: replace those, or list them in the `na_values` of `pp.add_clinical`."
+            )
         elif len(levels) > max(used.sum() / 3, 2):
             raise ValueError(
                 f"The covariate {name!r} is not numeric, and has {len(levels)} levels among {used.sum()} subjects, "
@@ -130,35 +158,46 @@ def _numbers(cohort: AnnData, key: str, argument: str) -> Floats:
     return values
 
 
+def _meanings(names: list[str]) -> list[str]:
+    """Return one spelling for each name, such that "Y", "yes" and "1" are alike."""
+    return [MEANING.get(name.casefold(), name.casefold()) for name in names]
+
+
 def _indicator(cohort: AnnData, key: str, argument: str, positive: object) -> tuple[Floats, str]:
     """Return 1 for the case or the event, and the name of its level."""
     codes, names = read_labels(cohort, key, argument)
-    folded = [name.casefold() for name in names]
+    meanings = _meanings(names)
     if positive is not None:
-        if (level := find_label(positive, names)) is None:
+        if (level := _find_level(label_text(positive), names)) is None:
             raise ValueError(f"`positive={positive!r}` is not in `obs[{key!r}]`. {suggest(positive, names)}")
-        is_positive = [name == level.casefold() for name in folded]
-        if len(others := set(folded) - {level.casefold()}) > 1 and not others <= NO:
+        # Two letters, such as F and N, need not mean what they could.
+        if len({*map(str.casefold, names)}) <= 2:
+            meanings = [name.casefold() for name in names]
+        is_positive = [meaning == meanings[names.index(level)] for meaning in meanings]
+        if len(others := set(meanings) - {meanings[names.index(level)]}) > 1 and not others <= NO:
             raise ValueError(
                 f"`obs[{key!r}]` has more than two values: {names[:6]}. Set those that are unknown to NaN, and join "
                 "the rest into two."
             )
-    elif not _is_plain(key, set(folded), is_event=argument == "event"):
+    elif not _is_plain(key, names, is_event=argument == "event"):
         raise ValueError(
             f"It is not clear which value of `obs[{key!r}]` is the {'event' if argument == 'event' else 'case'}. "
             f"Pass it as `positive`. {suggest('', names)}"
         )
     else:
-        is_positive = [name in YES for name in folded]
-        level = next((name for name in names if name.casefold() in YES), "")
+        is_positive = [meaning in YES for meaning in meanings]
+        level = names[is_positive.index(True)] if any(is_positive) else ""
     return np.append(np.array(is_positive, dtype=np.float64), np.nan)[codes], level
 
 
-def _is_plain(key: str, values: set[str], *, is_event: bool) -> bool:
+def _is_plain(key: str, names: list[str], *, is_event: bool) -> bool:
     """Tell whether the values leave no doubt. An outcome of one class is refused later, for that reason."""
-    if REVERSED.search(key) and not values & WORDS_OF_DEATH:
+    values = set(_meanings(names))
+    # Under "survival", 1 is by custom a death, but "yes" reads as the opposite.
+    says_survived = key.strip().casefold().endswith("survival") and "1" not in names and "yes" in values
+    if (says_survived or REVERSED.search(key)) and not values & WORDS_OF_DEATH:
         return False
-    return values <= YES | NO or (len(values) == 1 and not is_event)
+    return (len(values & YES) <= 1 and values <= YES | NO) or (len(values) == 1 and not is_event)
 
 
 def _warn_of_technical_links(obs: pd.DataFrame, subjects: Subjects) -> None:

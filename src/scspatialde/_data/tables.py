@@ -3,6 +3,7 @@
 import io
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,12 @@ import pandas as pd
 from .labels import label_text
 from .options import logger, suggest
 
-SEPARATORS = (",", ";", "\t")
+SEPARATORS = (",", ";", "\t", "|")
+#: These can be levels, but among measurements they can only be gaps.
+NO_MEASUREMENT = re.compile(
+    r"[-\N{EN DASH}\N{EM DASH}?]+|n[./]?[adk]\.?|null|missing|unk(nown)?|unavailable"
+    r"|not (available|applicable|assessed|done|known|measured|recorded|reported)"
+)
 #: Numbers by decimal mark, with or without grouped thousands. Leading zeros, or more digits than a float holds, mark
 #: a code.
 NUMBER = {
@@ -57,7 +63,7 @@ def read_table(
 ) -> Table:
     """Return the table whose header names ``on``, which also tells the separator and where a title ends."""
     is_workbook = path.suffix.lower() in {".xlsx", ".xlsm"}
-    grids = _read_sheets(path, sheet) if is_workbook else _read_text(path, encoding)
+    grids = _read_sheets(path, sheet, on) if is_workbook else _split_text(path, encoding)
     grids = {key: grid[grid.map(tidy).ne("").any(axis=1)] for key, grid in grids.items()}
     keys = {id_key(subject) for subject in subjects}
     tables = {key: rows for key, grid in grids.items() if (rows := _below_header(grid, on, keys, names)) is not None}
@@ -65,8 +71,8 @@ def read_table(
         starts = [[tidy(cell) for cell in row if tidy(cell)] for grid in grids.values() for row in grid.to_numpy()[:5]]
         widest = max(starts, key=len, default=[])
         raise KeyError(
-            f"{path.name} has no header with `on={on!r}` and other columns, parted by commas, semicolons or tabs if it "
-            f"is text. {suggest(on, widest)} If it has no header, name all its columns with "
+            f"{path.name} has no header with `on={on!r}` and other columns, parted by commas, semicolons, tabs or "
+            f"bars if it is text. {suggest(on, widest)} If it has no header, name all its columns with "
             f"`names=[{on!r}, ...]`."
         )
     if is_workbook and len(tables) > 1:
@@ -84,27 +90,50 @@ def read_table(
     return Table(cells, marks or ({","} if key == ";" else set()))
 
 
-def _read_sheets(path: Path, sheet: str | None) -> dict[str, pd.DataFrame]:
+def read_text(path: Path, encoding: str) -> str:
+    """Return a file's text, with plain line ends and no byte-order mark."""
     try:
-        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+        return path.read_text(encoding=encoding).removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path.name} is not {encoding} text. Save it as plain text in UTF-8, or give its `encoding`: Excel on "
+            "Windows writes 'cp1252' in Western Europe and the Americas, and 'utf-16' for 'Unicode Text'."
+        ) from error
+
+
+def _read_sheets(path: Path, sheet: str | None, on: str) -> dict[str, pd.DataFrame]:
+    from openpyxl import load_workbook  # Slow to import.
+
+    try:
+        # openpyxl warns of drop-down lists and styles that it could not save again.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            grids = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+            book = load_workbook(path, keep_links=False)  # pandas does not tell which cells are merged.
     except BadZipFile as error:
         raise ValueError(f"{path.name} is not an xlsx workbook, or has a password. Save it again as xlsx.") from error
-    if sheet is not None and sheet not in sheets:
-        raise KeyError(f"{path.name} has no sheet {sheet!r}. {suggest(sheet, sheets)}")
-    return sheets if sheet is None else {sheet: sheets[sheet]}
+    if sheet is not None and sheet not in grids:
+        raise KeyError(f"{path.name} has no sheet {sheet!r}. {suggest(sheet, grids)}")
+    for name, grid in grids.items():
+        _fill_merged(grid, book[name].merged_cells.ranges, on)
+    return grids if sheet is None else {sheet: grids[sheet]}
 
 
-def _read_text(path: Path, encoding: str) -> dict[str, pd.DataFrame]:
+def _fill_merged(grid: pd.DataFrame, merges: Iterable[Any], on: str) -> None:
+    """Give a merged cell's value to all its rows. An id is not repeated, so its subject keeps one row."""
+    holds_ids = grid.map(fold).eq(fold(on)).any().to_numpy()
+    for merge in merges:
+        row, column = merge.min_row - 1, merge.min_col - 1
+        if row < len(grid) and column < grid.shape[1]:
+            value = grid.iat[row, column]
+            if not holds_ids[column] or fold(value) == fold(on):
+                grid.iloc[row : merge.max_row, column] = value
+
+
+def _split_text(path: Path, encoding: str) -> dict[str, pd.DataFrame]:
     """Split the file by each separator. Cells beyond the end of a row are NaN; blank ones are empty text."""
     if path.suffix.lower() in {".xls", ".xlsb", ".ods", ".numbers", ".gz", ".zip"}:
         raise ValueError(f"{path.suffix} files are not read. Save {path.name} as xlsx or CSV, or pass a DataFrame.")
-    try:
-        text = path.read_text(encoding=encoding).removeprefix("\ufeff")
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path.name} is not {encoding} text. Save it as 'CSV UTF-8', or give its `encoding`: Excel on Windows "
-            "writes 'cp1252' in Western Europe and the Americas, and 'utf-16' for 'Unicode Text'."
-        ) from error
+    text = read_text(path, encoding)
     # Quoted cells may span lines, so the widest row is also sought without them.
     lines = text.split("\n") + re.sub(r'"[^"]*"', "", text).split("\n")
     grids = {}
@@ -201,6 +230,9 @@ def parse_cells(cells: pd.Series, marks: set[str], decimal: str | None) -> pd.Se
         # Few distinct numbers among text are levels, as in the stages 1, 2 and 3A.
         numbers = point if point.count() >= comma.count() else comma
         if numbers.nunique() > max(4, cells[numbers.isna()].nunique()):
+            if (is_gap := words.map(NO_MEASUREMENT.fullmatch).notna()).any():
+                logger.info("Read %s in the column %r as missing.", cells[is_gap].unique().tolist(), cells.name)
+                return parse_cells(cells[~is_gap], marks, decimal)
             logger.warning(
                 "The column %r is kept as text because of %s. If these mean missing, list them in `na_values`.",
                 cells.name,

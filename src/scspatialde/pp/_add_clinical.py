@@ -13,8 +13,10 @@ from anndata import AnnData
 from .._data.options import check_adata, logger, suggest
 from .._data.tables import fold, id_key, parse_cells, read_table, tidy
 
-#: "None" and "null" can be real levels.
-MISSING = ("", "NA", "na", "NaN", "nan", "NAN", "N/A", "n/a", "N/a", "#N/A", "<NA>")
+#: In any letter case. The point is SAS's and Stata's. "None" and "null" can be real levels.
+MISSING = ("", ".", "NA", "N.A.", "NaN", "N/A", "<NA>")
+#: As they appear once a sheet is saved as text.
+SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 
 
 def add_clinical(
@@ -49,7 +51,7 @@ def add_clinical(
     overwrite
         Replace columns of ``obs`` that hold other values, instead of refusing.
     na_values
-        What means missing besides blanks, NA, NaN and N/A, such as ``["unknown", -99]``.
+        What means missing besides blanks, NA, NaN and N/A, such as ``["unknown", -99]``, in any letter case.
     names
         The names of all columns, for a file without a header.
     sheet
@@ -99,13 +101,14 @@ def add_clinical(
         raise ValueError(f"Several columns are called {repeated}. Rename them, or choose others with `columns`.")
     rows = _match(cohort.obs_names, [tidy(each) for each in cells.iloc[:, id_place]], keep_unmatched)
 
-    missing = {*MISSING, *map(tidy, _listed(na_values))}
+    missing = set(map(fold, [*MISSING, *SPREADSHEET_ERRORS, *_listed(na_values)]))
     obs, clashes = cohort.obs.copy(), []
     for place, name in added.items():
         values = cells.iloc[:, place].reset_index(drop=True).reindex(np.unique(rows[rows >= 0]))
-        values = values.loc[[tidy(value) not in missing for value in values]]
+        values = _without(values, missing)
         if marks is not None:
-            values = parse_cells(values, marks, decimal)
+            # Only once it is a number does -99,00 equal -99.
+            values = _without(parse_cells(values, marks, decimal), missing)
         column = _storable(values, rows).set_axis(obs.index)
         if overwrite or name not in obs:
             obs[name] = column
@@ -122,6 +125,10 @@ def add_clinical(
 
 def _listed(values: object) -> list:
     return np.atleast_1d(np.array(list(values) if isinstance(values, set) else values, dtype=object)).tolist()
+
+
+def _without(values: pd.Series, missing: set[str]) -> pd.Series:
+    return values.loc[[fold(value) not in missing for value in values]]
 
 
 def _some(ids: Sequence[object]) -> str:

@@ -1,5 +1,8 @@
 """Read gene sets, and match them to the object's genes or markers."""
 
+import csv
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -11,15 +14,21 @@ from anndata import AnnData
 from scipy import sparse
 
 from .options import logger, suggest
+from .tables import fold, read_text, tidy
 
 Genes = str | Iterable[str]
 GeneSets: TypeAlias = str | PathLike[str] | Mapping[str, Genes] | pd.DataFrame
 #: Species share a few symbols, such as C3, so a mismatch of letter case need not leave the overlap empty.
 CASE_FACTOR = 5
+MAX_TABLE_COLUMNS = 10
+WEIGHT = re.compile(r",-?\d+\.\d+\s*$")
 
 
-def read_gene_sets(gene_sets: GeneSets) -> pd.DataFrame:
-    """Return a row for each ``source``, which is a set, and ``target``, which is one of its genes."""
+def read_gene_sets(gene_sets: GeneSets, genes: pd.Series, encoding: str) -> pd.DataFrame:
+    """Return a row for each ``source``, which is a set, and ``target``, which is one of its genes.
+
+    The data's ``genes`` help to notice a file that is laid out otherwise.
+    """
     if isinstance(gene_sets, pd.DataFrame):
         if not {"source", "target"} <= set(gene_sets):
             raise ValueError(
@@ -30,7 +39,7 @@ def read_gene_sets(gene_sets: GeneSets) -> pd.DataFrame:
     elif isinstance(gene_sets, Mapping):
         pairs = _pairs(gene_sets.items())
     elif isinstance(gene_sets, str | PathLike):
-        pairs = _pairs(_read_gmt(Path(gene_sets).expanduser()))
+        pairs = _read_file(Path(gene_sets).expanduser(), genes, encoding)
     else:
         raise TypeError(
             "`gene_sets` must be the path of a GMT file, a dict from names to genes, or a table with the columns "
@@ -70,21 +79,56 @@ def read_symbols(adata: AnnData, gene_symbols: str | Mapping[str, Genes] | None)
 
 def match_sets(pairs: pd.DataFrame, symbols: pd.DataFrame, n_vars: int) -> tuple[pd.Index, sparse.csr_array]:
     """Return the names of the sets that have any of the genes, and genes by sets. A marker is in a set at most once."""
-    _check_shared(pd.Series(symbols["target"].unique(), dtype=object), pd.Series(pairs["target"].unique()))
-    matched = pairs.merge(symbols, on="target")
+    ours, theirs = (pd.Series(table["target"].unique(), dtype=object) for table in (symbols, pairs))
+    _check_shared(ours, theirs)
+    matched = pairs.assign(target=pairs["target"].map(_spelled_as(ours, theirs))).merge(symbols, on="target")
     column, names = pd.factorize(matched["source"], sort=True)
     # Repeated entries are joined by "or".
     entries = np.ones(len(matched), dtype=bool), (matched["position"].to_numpy(), column)
     return names, sparse.csr_array(entries, shape=(n_vars, len(names)))
 
 
-def _read_gmt(path: Path) -> list[tuple[str, list[str]]]:
+def _spelled_as(ours: pd.Series, theirs: pd.Series) -> dict[str, str]:
+    """Match C1ORF43 to C1orf43, unless the data have several names that differ in letter case alone."""
+    only = ours.set_axis(ours.str.upper())[lambda names: ~names.index.duplicated(keep=False)].to_dict()
+    return {name: only.get(name.upper(), name) for name in theirs}
+
+
+def _read_file(path: Path, genes: pd.Series, encoding: str) -> pd.DataFrame:
+    """Read a GMT file, or a table whose header has ``source`` and ``target``."""
     if not path.is_file():
         raise FileNotFoundError(f"No file {str(path)!r}. Gene sets are not downloaded: pass the path of a GMT file.")
-    # Descriptions come in any encoding, and spreadsheets put quotes around fields that hold a comma.
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    rows = _split_rows(read_text(path, encoding))
+    for number, row in enumerate(rows):
+        if {"source", "target"} <= set(header := [fold(field) for field in row[:MAX_TABLE_COLUMNS]]):
+            table = pd.DataFrame(rows[number + 1 :]).reindex(columns=[header.index("source"), header.index("target")])
+            return _tidy(table.set_axis(["source", "target"], axis=1))
+    sets = [(tidy(row[0]), tidy(row[1]), row[2:]) for row in rows if any(row[2:])]
+    # Two databases may have a set of one name, and their union is neither.
+    uses = Counter(name for name, _ in {(name, description) for name, description, _ in sets})
+    pairs = _pairs((f"{name} ({text})" if uses[name] > 1 else name, members) for name, text, members in sets)
+    _check_descriptions([each[:2] for each in sets], {*genes, *pairs["target"].unique()}, path)
+    return pairs
+
+
+def _split_rows(text: str) -> list[list[str]]:
+    lines = text.split("\n")
+    if "\t" not in text:
+        separator = max(",;", key=text.count)
+        return [next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in lines]
+    # Spreadsheets put quotes around fields that hold a comma, and Enrichr puts a weight after a gene.
     rows = [line.replace('"', "").split("\t") for line in lines]
-    return [(fields[0], fields[2:]) for fields in rows]
+    return [row[:2] + [WEIGHT.sub("", gene) for gene in row[2:]] for row in rows]
+
+
+def _check_descriptions(sets: list[tuple[str, str]], genes: set[str], path: Path) -> None:
+    """Refuse a file whose second field holds genes, which would be lost. A regulon may name its own regulator."""
+    found = [text for name, text in sets if text in genes and text not in name and fold(text) != "na"]
+    if len(found) > len(sets) / 2:
+        raise ValueError(
+            f"The second field of {path.name} has genes such as {found[:3]}, where a GMT file has descriptions. Give "
+            "each set a line with its name, a description, which may be empty, and then its genes."
+        )
 
 
 def _pairs(sets: Iterable[tuple[object, Genes]]) -> pd.DataFrame:
@@ -93,7 +137,7 @@ def _pairs(sets: Iterable[tuple[object, Genes]]) -> pd.DataFrame:
 
 
 def _tidy(pairs: pd.DataFrame) -> pd.DataFrame:
-    text = pairs.dropna().astype(str).apply(lambda column: column.str.strip())
+    text = pairs.dropna().astype(object).apply(lambda names: names.map({name: tidy(name) for name in names.unique()}))
     return text[(text != "").all(axis=1)]
 
 

@@ -29,6 +29,7 @@ def enrich(
     fdr: float | None = None,
     min_size: int = 3,
     max_size: int = 500,
+    encoding: str = "utf-8",
     table_key: str | None = None,
     key_added: str = "enrich",
 ) -> None:
@@ -40,7 +41,7 @@ def enrich(
         The object that the tool ran on.
     gene_sets
         The path of a GMT file, a dict from names to genes, or a table with the columns ``source`` and ``target``, as
-        decoupler has them. Weights are not used.
+        decoupler has them, or the path of such a table. Weights are not used.
     key
         The tool's ``key_added``. For ``"spatialdenet"`` and ``"degman"``, each split and contrast has a list of hits
         that go up and one of those that go down; a joint test has a single list. ``"bsnmani"`` tests the genes of each
@@ -53,6 +54,8 @@ def enrich(
         ``min_distance`` applies too.
     min_size, max_size
         Sets are tested if they have this many of the tested genes.
+    encoding
+        The encoding of a file.
     table_key
         The table of a SpatialData object, if it has several.
     key_added
@@ -83,7 +86,8 @@ def enrich(
     labels, codes = gene_lists(adata, key, fdr)
     if fdr is not None and "group" in labels:
         raise ValueError(f"`fdr` chooses the hits of differential expression, and {key!r} has none. Leave it out.")
-    terms, members = match_sets(read_gene_sets(gene_sets), read_symbols(adata, gene_symbols), adata.n_vars)
+    symbols = read_symbols(adata, gene_symbols)
+    terms, members = match_sets(read_gene_sets(gene_sets, symbols["target"], encoding), symbols, adata.n_vars)
     labels["n_listed"], labels["n_background"] = (codes == LISTED).sum(axis=0), (codes != UNTESTED).sum(axis=0)
     if not labels["n_listed"].any():
         remedy = "No weight stands out." if "group" in labels else "There are no hits; a higher `fdr` may give some."

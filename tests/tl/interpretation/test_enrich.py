@@ -104,6 +104,41 @@ def test_files_as_people_save_them_and_tables_give_the_same(adata, tmp_path):
         pd.testing.assert_frame_equal(enrich(adata, gene_sets), expected)
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Our sets\n\nIFN-µ, é\t\tG0\tG1\tG2\n", "cp1252"),
+        ("IFN-µ, é\t\tG0\tG1\tG2\r", "utf-16"),
+        ("IFN-µ,\xa0e\u0301\tna\tG0,1.0\tG1,0.5\tg2,1.0", "utf-8"),
+        ('"IFN-µ, é",na,G0,G1,G2,,\n,,,,,,\n', "utf-8"),
+        ("IFN-µ, é;na;G0;G1;G2", "utf-8"),
+        ("Our sets\n,Target,Source\n" + "".join(f'{row},G{row},"IFN-µ, é"\n' for row in range(3)), "utf-8"),
+    ],
+)
+def test_other_layouts_and_encodings(adata, tmp_path, text, encoding):
+    (path := tmp_path / "sets.txt").write_bytes(text.encode(encoding))
+    pd.testing.assert_frame_equal(enrich(adata, path, encoding=encoding), enrich(adata, {"IFN-µ, é": GENES[:3]}))
+    if encoding != "utf-8":
+        with pytest.raises(ValueError, match="`encoding`"):
+            enrich(adata, path)
+
+
+def test_sets_of_one_name_stay_apart(adata, tmp_path):
+    (path := tmp_path / "sets.gmt").write_text("a\tKEGG\tG0\tG1\tG2\na\tGO\tG3\tG4\tG5\nG9 up\tG9\tG0\tG3\tG6\n")
+    assert set(enrich(adata, path)["term"]) == {"a (KEGG)", "a (GO)", "G9 up"}
+
+
+def test_a_file_without_descriptions_is_refused(adata, tmp_path):
+    (path := tmp_path / "sets.gmt").write_text("\n".join("\t".join([name, *genes]) for name, genes in SETS.items()))
+    with pytest.raises(ValueError, match=r"second field.*'G0'"):
+        enrich(adata, path)
+
+
+def test_letter_case_counts_where_it_tells_genes_apart():
+    adata = with_results(["Cad", "cad", "C1orf43", "w", "y"], {"log2fc": 1.0, "padj": np.zeros(5)})
+    assert enrich(adata, {"a": ["cad", "C1ORF43", "w"]})["genes"][0] == ["cad", "C1orf43", "w"]
+
+
 def test_a_marker_of_several_genes_counts_once(adata):
     expected = enrich(adata)
     mapping = {"G0": ["CD3D", "CD3E", "CD3G"], "G1": "CD4"}

@@ -1,4 +1,3 @@
-from itertools import combinations
 from pathlib import Path
 
 import anndata as ad
@@ -6,14 +5,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from legibility import AWKWARD, LONG, assert_legible
 from matplotlib.colors import to_hex
-from matplotlib.text import Text
 
 import scspatialde as ssd
 
-#: As mathematics, this would raise an error when drawn.
-AWKWARD = r"NK/T $\nope$"
-LONG = f"{AWKWARD} with a name that goes on far longer than any column is wide"
 SURVIVAL = {"duration": "months", "event": "died"}
 PLOTS = {
     "network": {},
@@ -47,22 +43,6 @@ def cohort():
 
 def texts(labels):
     return [label.get_text() for label in labels]
-
-
-def assert_legible(figure, monkeypatch):
-    """No text that is drawn leaves the figure or covers another."""
-    boxes, draw = {}, Text.draw
-
-    def record(text, renderer):
-        draw(text, renderer)
-        if text.get_visible() and text.get_text().strip():
-            boxes[text] = Text.get_window_extent(text, renderer).padded(-1)
-
-    monkeypatch.setattr(Text, "draw", record)
-    figure.canvas.draw()
-    assert boxes
-    assert [text for text, box in boxes.items() if figure.bbox.count_contains(box.corners()) < 4] == []
-    assert [(a, b) for a, b in combinations(boxes, 2) if boxes[a].overlaps(boxes[b])] == []
 
 
 @pytest.mark.parametrize("name", PLOTS)

@@ -15,6 +15,7 @@ from .._data.results import choose_label, gene_positions, read_info, read_tables
 from .._data.space import read_coordinates
 from ._de_results import de_results
 from ._field import field
+from ._subject_expression import subject_expression
 
 #: The labels of a cell, and the tools' arguments that name their columns.
 LABEL_ARGUMENTS = {"condition": "condition_key", "subject": "subject_key", "section": "library_key"}
@@ -56,6 +57,16 @@ def split_results(adata: AnnData, key: str, split: str | None) -> SplitResults:
     return SplitResults(name, info["params"], comparisons[comparisons["split"] == name], table[table["split"] == name])
 
 
+def gene_samples(adata: AnnData, gene: str, key: str, split: str | None) -> tuple[pd.DataFrame, SplitResults]:
+    """Return a gene's expression in the samples of one split, and that split's results."""
+    samples, results = subject_expression(adata, gene, key=key), split_results(adata, key, split)
+    samples = samples[samples["split"] == results.name]
+    if samples["unadjusted"].isna().all():
+        status = results.table.loc[results.table["gene"] == gene, "status"].iloc[0]
+        raise ValueError(f"There is nothing to draw for {results.title(repr(gene))}: its status is {status!r}.")
+    return samples, results
+
+
 def one_contrast(results: SplitResults, contrast: str | None) -> pd.DataFrame:
     """Return the rows of a contrast, named in full or by the condition that it compares."""
     return results.table[results.table["contrast"] == _contrast_name(results.comparisons, contrast)]
@@ -91,12 +102,15 @@ def order_conditions(conditions: Iterable[str], comparisons: pd.DataFrame) -> li
     return sorted(names, key=lambda name: name not in references)
 
 
-def time_order(samples: pd.DataFrame) -> np.ndarray:
-    """Return what sorts the samples by their ``time``, if any: numbers by size, and other labels as they come."""
+def time_order(adata: AnnData, params: dict[str, Any], samples: pd.DataFrame) -> np.ndarray:
+    """Return what sorts the samples by their ``time``, if any: numbers by size, and other labels as in ``obs``."""
     if "time" not in samples:
         return np.zeros(len(samples))
-    numbers = pd.to_numeric(samples["time"].astype(object), errors="coerce")
-    return np.asarray(numbers if numbers.notna().all() else pd.factorize(samples["time"])[0])
+    times = samples["time"].astype(object)
+    if (numbers := pd.to_numeric(times, errors="coerce")).notna().all():
+        return np.asarray(numbers)
+    known = read_labels(adata, params["time_key"], "time_key").names if params["time_key"] in adata.obs else []
+    return pd.Index([*known, *times]).unique().get_indexer(times)
 
 
 def condition_colors(adata: AnnData, condition_key: str) -> dict[str, str]:
@@ -110,7 +124,7 @@ def condition_colors(adata: AnnData, condition_key: str) -> dict[str, str]:
 
 def cell_labels(adata: AnnData, params: dict[str, Any], split: str) -> pd.DataFrame:
     """Return the labels of the split's cells, indexed by position. Without ``split_by``, all cells are in it."""
-    arguments = LABEL_ARGUMENTS | {"split": "split_by"}
+    arguments = LABEL_ARGUMENTS | {"split": "split_by", "time": "time_key"}
     columns = {
         name: pd.Categorical.from_codes(*read_labels(adata, params[argument], argument))
         for name, argument in arguments.items()

@@ -1,5 +1,6 @@
 """Plots."""
 
+from ._audit import audit
 from ._coefficients import coefficients
 from ._distribution import distribution
 from ._enrichment import enrichment
@@ -12,9 +13,11 @@ from ._pathway_network import pathway_network
 from ._performance import performance
 from ._tissue_network import tissue_network
 from ._trace import trace
+from ._trajectory import trajectory
 from ._volcano import volcano
 
 __all__ = [
+    "audit",
     "coefficients",
     "distribution",
     "enrichment",
@@ -28,5 +31,6 @@ __all__ = [
     "subnetwork",
     "tissue_network",
     "trace",
+    "trajectory",
     "volcano",
 ]

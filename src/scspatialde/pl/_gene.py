@@ -1,23 +1,15 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..get import subject_expression
-from ..get._lookup import (
-    SplitResults,
-    cell_values,
-    condition_colors,
-    label_text,
-    order_conditions,
-    split_results,
-    time_order,
-)
+from ..get._lookup import cell_values, condition_colors, gene_samples, label_text, order_conditions, time_order
+from ._gene_labels import headline_inches, label_gene
 from ._sections import color_scale, draw_section, section_grid
-from ._style import GREY, PLAIN, category_colors, finish, new_figure, shorten, wrap
+from ._style import GREY, PLAIN, as_numbers, condition_palette, finish, longest_word, new_figure, shorten, wrap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +18,7 @@ if TYPE_CHECKING:
 PANEL_INCHES = 1.1
 #: With more groups, their names stand upright and only some conditions get a row of sections.
 MAX_GROUPS = 5
-MAX_TICKS, MAX_HEADLINES = 24, 4
+MAX_TICKS = 24
 
 
 def gene(
@@ -58,8 +50,8 @@ def gene(
     color
         What the sections show: the gene's expression, or its fitted field.
     max_sections
-        Sections to draw for each condition: the largest of each subject first. With 0, none. Of more than five
-        conditions, five are drawn.
+        Sections to draw for each condition: the largest of each subject first or, with a ``time_key``, one for each
+        time. With 0, none. Of more than five conditions, five are drawn.
     ax
         Axes on which to draw the subjects alone, without sections.
     show
@@ -80,19 +72,19 @@ def gene(
     """
     if color not in ("expression", "field"):
         raise ValueError(f"`color` must be 'expression' or 'field', not {color!r}.")
-    subjects, results = subject_expression(adata, gene, key=key), split_results(adata, key, split)
-    subjects = subjects[subjects["split"] == results.name]
-    if subjects["unadjusted"].isna().all():
-        status = results.table.loc[results.table["gene"] == gene, "status"].iloc[0]
-        raise ValueError(f"There is nothing to draw for {results.title(repr(gene))}: its status is {status!r}.")
+    subjects, results = gene_samples(adata, gene, key, split)
     conditions = order_conditions(subjects["condition"], results.comparisons)
-    subjects = _number_groups(subjects, conditions)
-    width = 1.6 + 0.9 * min(subjects["group"].nunique(), MAX_GROUPS)
+    order = [subjects["condition"].map(conditions.index).astype(int), time_order(adata, results.params, subjects)]
+    subjects = subjects.assign(group=subjects.groupby(order).ngroup())
+    ticks = _group_labels(subjects)
+    width, height = 1.6 + 0.9 * min(len(ticks), MAX_GROUPS), 3.4 + headline_inches(results, gene)
+    if len(ticks) > MAX_GROUPS:
+        height += 0.06 * ticks.str.len().max()
 
     if ax is not None:
         show = bool(show)
     elif max_sections < 1:
-        ax = new_figure(width, 3.4).add_subplot()
+        ax = new_figure(width, height).add_subplot()
     else:
         cells, label = cell_values(adata, gene, key, results.name, use_field=color == "field")
         cells = cells[cells["condition"].isin(conditions) & cells["subject"].isin(subjects["subject"])]
@@ -102,38 +94,40 @@ def gene(
                 "pass `max_sections=0` to draw the subjects alone."
             )
         present = sorted(cells["condition"].unique(), key=conditions.index)
-        shown = [present[round(each)] for each in np.linspace(0, len(present) - 1, min(len(present), MAX_GROUPS))]
-        rows = {name: _choose_sections(cells[cells["condition"] == name], max_sections) for name in shown}
+        shown = _evenly(present, MAX_GROUPS)
+        choose = _choose_sections
+        if "time" in cells:
+            cells, choose = cells.assign(order=time_order(adata, results.params, cells)), _choose_visits
+        rows = {name: choose(cells[cells["condition"] == name], max_sections) for name in shown}
         widths = [width, PANEL_INCHES * max(len(row) for row in rows.values()) + 1.1]
-        figure = new_figure(sum(widths), max((PANEL_INCHES + 0.35) * len(rows), 3.4))
+        figure = new_figure(sum(widths), max((PANEL_INCHES + 0.35) * len(rows), height))
         left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=widths)[0]
         ax = left.add_subplot()
         _draw_sections(right, rows, label, signed=color == "field")
 
-    _draw_subjects(ax, subjects, category_colors(conditions, condition_colors(adata, results.params["condition_key"])))
-    ax.set_ylabel("log$_2$ intensity" if results.has_intensities else "log$_2$ counts per cell")
-    ax.set_title(_headline(results, gene), fontsize=9, **PLAIN)
+    condition_key = results.params["condition_key"]
+    _draw_subjects(ax, subjects, condition_palette(conditions, condition_colors(adata, condition_key)))
+    named = ticks.iloc[:: -(-len(ticks) // MAX_TICKS)]
+    ax.set_xticks(named.index, named, fontsize=8, rotation=90 * (len(ticks) > MAX_GROUPS), **PLAIN)
+    if as_numbers(conditions) is not None:
+        ax.set_xlabel(wrap(condition_key, 30), **PLAIN)
+    label_gene(ax, results, gene)
     return finish(ax, show)
 
 
-def _headline(results: SplitResults, gene: str) -> str:
-    compared = results.comparisons["compared"].to_numpy(dtype=object)
-    rows = results.table[results.table["gene"] == gene]
-    brief = all(compared) and len(set(compared)) == len(compared)
-    rows = rows.assign(name=compared if brief else rows["contrast"])
-    shown = rows if len(rows) <= MAX_HEADLINES else rows.sort_values("pval", kind="stable")[: MAX_HEADLINES - 1]
-    lines = [wrap(results.title(gene), 32)]
-    for row in shown.itertuples():
-        effect = "" if np.isnan(row.log2fc) else f"log2FC {row.log2fc:.2f}, "
-        result = row.status if np.isnan(row.pval) else f"{effect}padj {row.padj:.2g}"
-        lines.append(result if brief and len(rows) == 1 else wrap(f"{shorten(row.name, 44)}: {result}", 48))
-    return "\n".join(lines + [f"and {len(rows) - len(shown)} more contrasts"] * (len(shown) < len(rows)))
+def _group_labels(subjects: pd.DataFrame) -> pd.Series:
+    """Name each place on the axis: a condition, or a condition and a time."""
+    first = subjects.groupby("group").first()
+    upright, width = len(first) > MAX_GROUPS, np.clip(longest_word(first["condition"]), 14, 17)
+    labels = [shorten(name, 18) if upright else wrap(name, width) for name in first["condition"]]
+    if "time" in first:
+        between, times = ", " if upright else "\n", [shorten(label_text(time), 14) for time in first["time"]]
+        labels = [label + between + time for label, time in zip(labels, times, strict=True)]
+    return pd.Series(labels)
 
 
-def _number_groups(subjects: pd.DataFrame, conditions: list[str]) -> pd.DataFrame:
-    """Give each condition, or each condition and time, its place on the axis."""
-    keys = [subjects["condition"].map(conditions.index).astype(int), time_order(subjects)]
-    return subjects.assign(group=subjects.groupby(keys).ngroup())
+def _evenly(items: list[Any], most: int) -> list[Any]:
+    return [items[round(each)] for each in np.linspace(0, len(items) - 1, min(len(items), most))]
 
 
 def _draw_subjects(ax: Axes, subjects: pd.DataFrame, colors: dict[str, str]) -> None:
@@ -159,12 +153,6 @@ def _draw_subjects(ax: Axes, subjects: pd.DataFrame, colors: dict[str, str]) -> 
     ax.legend(markers, handles, loc="upper center", ncols=2, fontsize=7, frameon=False, handletextpad=0, borderpad=0)
     ax.margins(y=0.15)
     ax.set_xlim(-0.5, len(first) - 0.5)
-    ticks, upright = first[:: -(-len(first) // MAX_TICKS)], len(first) > MAX_GROUPS
-    labels = [shorten(name, 18) if upright else wrap(name, 14) for name in ticks["condition"]]
-    if "time" in ticks:
-        between = ", " if upright else "\n"
-        labels = [label + between + label_text(time) for label, time in zip(labels, ticks["time"], strict=True)]
-    ax.set_xticks(ticks.index, labels, fontsize=8, rotation=90 * upright, **PLAIN)
 
 
 def _choose_sections(cells: pd.DataFrame, most: int) -> list[pd.DataFrame]:
@@ -172,6 +160,18 @@ def _choose_sections(cells: pd.DataFrame, most: int) -> list[pd.DataFrame]:
     rank = sizes.groupby("subject", observed=True).cumcount().sort_values(kind="stable")
     chosen = rank.index.get_level_values("section").unique()[:most].sort_values()
     return [cells[cells["section"] == section] for section in chosen]
+
+
+def _choose_visits(cells: pd.DataFrame, most: int) -> list[pd.DataFrame]:
+    """Take a section at each time, from the subject with the most visits where it has one."""
+    n_visits = cells.groupby("subject", observed=True)["order"].transform("nunique")
+    chosen = []
+    for order in _evenly(sorted(cells["order"].unique()), most):
+        visit = cells[cells["order"] == order]
+        subject, time = visit.loc[n_visits[visit.index].idxmax(), ["subject", "time"]]
+        (section,) = _choose_sections(visit[visit["subject"] == subject], 1)
+        chosen.append(section.assign(section=f"{subject}, {time}"))
+    return chosen
 
 
 def _draw_sections(figure: SubFigure, rows: dict[str, list[pd.DataFrame]], label: str, *, signed: bool) -> None:

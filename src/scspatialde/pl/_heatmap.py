@@ -18,7 +18,7 @@ from ..get._lookup import (
     time_order,
 )
 from ..get._profiles import cell_profiles, subject_profiles
-from ._style import GREY, PLAIN, category_colors, finish, new_figure, shorten, wrap
+from ._style import GREY, PLAIN, condition_palette, finish, new_figure, shorten, wrap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -98,7 +98,7 @@ def heatmap(
     scores = _z_scores(values)
     order, branches = _cluster(np.nan_to_num(scores))
     conditions = order_conditions(columns["condition"], results.comparisons)
-    by_time = np.argsort(time_order(columns), kind="stable")
+    by_time = np.argsort(time_order(adata, results.params, columns), kind="stable")
     blocks = [by_time[columns["condition"].iloc[by_time] == name] for name in conditions]
 
     labels = [shorten(names[row], 24) for row in order]
@@ -116,7 +116,7 @@ def heatmap(
     widths = widths / widths.sum()
     starts = np.cumsum(widths) - widths + min(GAP, 0.1 / len(blocks)) * np.arange(len(blocks))
     _draw_blocks(ax, [scores[order][:, block] for block in blocks], starts, widths)
-    colors = category_colors(conditions, condition_colors(adata, results.params["condition_key"]))
+    colors = condition_palette(conditions, condition_colors(adata, results.params["condition_key"]))
     strip, right = 0.6 * len(names) / np.clip(len(names), 8, MAX_LINES), starts[-1] + widths[-1]
     ax.bar(starts, strip, widths, -0.5 - 1.3 * strip, align="edge", color=list(colors.values()), linewidth=0)
     for rows, heights in branches:
@@ -150,7 +150,7 @@ def _choose_genes(
         best = table.dropna(subset="pval").nsmallest(5, "pval")["gene"].unique().tolist()
         remedy = f"Raise `fdr`, or name genes, such as the best: `genes={best}`." if best else "No gene was tested."
         raise ValueError(f"There are {results.title('no hits')} at an FDR of {fdr:g}. {remedy}")
-    of = f" of {table['contrast'].iloc[0]}" * (table["contrast"].nunique() == 1)
+    of = f": {table['contrast'].iloc[0]}" * (table["contrast"].nunique() == 1)
     return hits[:genes], f"Top {genes} of " * int(genes < len(hits)) + f"{len(hits):,} hit{'s' * (len(hits) > 1)}{of}"
 
 

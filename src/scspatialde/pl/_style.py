@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,6 +43,29 @@ def shorten(label: str, width: int) -> str:
 def category_colors(names: Iterable[str], stored: Mapping[str, str]) -> dict[str, str]:
     """Give each name the colour that scanpy has stored for it, or else the palette's next."""
     return {name: stored.get(name, color) for name, color in zip(names, cycle(PALETTE))}
+
+
+def condition_palette(conditions: Sequence[str], stored: Mapping[str, str]) -> dict[str, str]:
+    """Colour conditions as categories, or along a scale if they are more numbers than the palette has colours."""
+    from matplotlib import colormaps
+    from matplotlib.colors import to_hex
+
+    numbers = as_numbers(conditions)
+    if numbers is not None and len(conditions) > len(PALETTE):
+        shades = colormaps["viridis"](0.9 * (numbers - numbers.min()) / (np.ptp(numbers) or 1))
+        stored = {**dict(zip(conditions, map(to_hex, shades), strict=True)), **stored}
+    return category_colors(conditions, stored)
+
+
+def as_numbers(labels: Sequence[str]) -> np.ndarray | None:
+    """Return the labels as numbers, if they all are."""
+    numbers = pd.to_numeric(pd.Series(labels), errors="coerce").to_numpy(np.float64)
+    return numbers if np.isfinite(numbers).all() else None
+
+
+def longest_word(labels: Iterable[str]) -> int:
+    """Return the least width at which the labels wrap between words."""
+    return max((len(word) for label in labels for word in label.split()), default=1)
 
 
 def finish(ax: Axes, show: bool | None) -> Axes:

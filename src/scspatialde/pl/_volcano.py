@@ -93,6 +93,7 @@ def volcano(
     reach = 1.3 * table["log2fc"].abs().max() + 0.01
     ax.set(xlim=(-reach, reach), ylim=(0, 1.15 * table["height"].max() + 0.1))
     ax.set(xlabel="log$_2$ fold change", ylabel="$-$log$_{10}$ p")
+    ax.locator_params(axis="x", nbins=6)  # Slopes have small values, and so long labels.
     ax.set_title(wrap(results.title(table["contrast"].iloc[0]), 40), **PLAIN)
     ax.legend(title=f"FDR {fdr:g}", loc="lower right", fontsize=8, title_fontsize=8, handletextpad=0, borderpad=0.3)
     _name_points(ax, named.dropna(subset=["log2fc", "height"]))

@@ -66,7 +66,7 @@ def test_notebooks_are_stored_without_outputs():
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
 
 
-@pytest.mark.filterwarnings("ignore:::squidpy", "ignore:::scanpy")
+@pytest.mark.filterwarnings("ignore:::squidpy", "ignore:::scanpy", "ignore:::docrep")
 def test_the_treatment_study_shows_what_it_says(tutorial):
     found = tutorial("treatment_study")
     assert found["hits"]["is_true"].mean() > 0.85

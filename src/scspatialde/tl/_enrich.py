@@ -10,10 +10,12 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._core.enrichment import over_represented
+from .._core.types import Floats
 from .._data.fits import check_free
 from .._data.gene_sets import Genes, GeneSets, match_sets, read_gene_sets, read_symbols
 from .._data.options import check_count, logger, read_adata
 from .._data.results import write_info
+from ..get._de_results import de_results
 from ..get._gene_lists import LISTED, UNTESTED, gene_lists
 
 if TYPE_CHECKING:
@@ -93,7 +95,7 @@ def enrich(
         remedy = "No weight stands out." if "group" in labels else "There are no hits; a higher `fdr` may give some."
         raise ValueError(f"The results under {key!r} have no genes to test. {remedy}")
 
-    tests = _test_lists(members, codes, (min_size, max_size))
+    tests = _test_lists(members, codes, (min_size, max_size), _expression(adata, key, labels))
     if tests.empty:
         raise ValueError(
             f"No set has between {min_size} and {max_size} of the tested genes; the largest has "
@@ -105,10 +107,27 @@ def enrich(
     logger.info("Made %d tests in %.1f s.", len(tests), time.perf_counter() - started)
 
 
-def _test_lists(members: sparse.csr_array, codes: np.ndarray, sizes: tuple[int, int]) -> pd.DataFrame:
+def _expression(adata: AnnData, key: str, labels: pd.DataFrame) -> list[Floats]:
+    """Return for each list what makes a gene easy to call: its mean in the split, or failing that its precision."""
+    if "split" not in labels:
+        return [np.zeros(adata.n_vars)] * len(labels)
+    table = de_results(adata, key).reindex(columns=["split", "gene", "mean_reference", "mean_compared", "log2fc_se"])
+    levels = {}
+    for split, rows in table.groupby("split", observed=True):
+        level = rows["mean_reference"] + rows["mean_compared"]
+        level = level if level.notna().any() else 1 / rows["log2fc_se"]
+        levels[split] = level.groupby(rows["gene"], observed=True).mean().reindex(adata.var_names).fillna(0).to_numpy()
+    return [levels[split] for split in labels["split"]]
+
+
+def _test_lists(
+    members: sparse.csr_array, codes: np.ndarray, sizes: tuple[int, int], expression: list[Floats]
+) -> pd.DataFrame:
     """Return a row for each ``list`` that has genes and each ``term``, both by number, with the smallest p first."""
     parts = []
     for number in np.flatnonzero((codes == LISTED).any(axis=0)):
-        found = over_represented(members, codes[:, number] == LISTED, codes[:, number] != UNTESTED, sizes)
+        found = over_represented(
+            members, codes[:, number] == LISTED, codes[:, number] != UNTESTED, sizes, expression[number]
+        )
         parts.append(pd.DataFrame({"list": number, **found._asdict()}).sort_values("pval", kind="stable"))
     return pd.concat(parts, ignore_index=True)

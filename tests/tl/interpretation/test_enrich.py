@@ -51,7 +51,9 @@ def test_tails_are_scipys(n_genes, n_listed):
     size = rng.integers(1, min(n_genes, 150) + 1, 200)
     overlap = rng.integers(np.maximum(size + n_listed - n_genes, 0), np.minimum(size, n_listed) + 1)
     expected = stats.hypergeom.sf(overlap - 1, n_genes, size, n_listed)
-    np.testing.assert_allclose(upper_tail(overlap, size, n_listed, n_genes), expected, rtol=1e-8)
+    np.testing.assert_allclose(upper_tail(overlap, size, n_listed, n_genes, np.zeros(200)), expected, rtol=1e-8)
+    favoured = stats.nchypergeom_fisher.sf(overlap - 1, n_genes, size, n_listed, 3)
+    np.testing.assert_allclose(upper_tail(overlap, size, n_listed, n_genes, np.log([3] * 200)), favoured, atol=1e-6)
 
 
 def test_each_list_is_tested_against_the_genes_of_its_own_test(adata):
@@ -91,6 +93,19 @@ def test_the_null_is_calibrated_when_sets_favour_the_tested_genes():
     table = enrich(with_results(genes, *tables), sets)
     assert 0.03 < (table["pval"] < 0.05).mean() < 0.055
     assert (table.groupby(["split", "direction"])["padj"].min() < 0.05).mean() < 0.12
+
+
+@pytest.mark.parametrize("measure", ["mean", "precision"])
+def test_a_set_is_not_enriched_for_being_well_expressed(measure):
+    rng, genes = np.random.default_rng(0), np.array([f"G{number}" for number in range(2000)])
+    level = np.linspace(0.01, 1, 2000)
+    hit = rng.random(2000) < 0.3 * level**2
+    columns = {"mean_reference": level, "mean_compared": level} if measure == "mean" else {"log2fc_se": 1 / level}
+    adata = with_results(genes, {"log2fc": 1.0, "padj": np.where(hit, 0.01, 0.5), **columns})
+    sets = {f"high{number}": rng.choice(genes[1200:], 100, replace=False) for number in range(200)}
+    pval = enrich(adata, sets | {"true": genes[hit][::10]}).set_index("term")["pval"]
+    assert pval.pop("true") < 1e-10
+    assert 0.01 < (pval < 0.05).mean() < 0.08
 
 
 def test_files_as_people_save_them_and_tables_give_the_same(adata, tmp_path):

@@ -7,6 +7,7 @@ functions get through.
 import ast
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from .options import suggest
@@ -100,6 +101,7 @@ def _parse(design: str, subject_key: str) -> Formula:
     from formulaic import Formula as parse
     from formulaic import SimpleFormula
     from formulaic.errors import FormulaicError
+    from formulaic.parser.algos.tokenize import tokenize
 
     if not isinstance(design, str):
         raise TypeError("`design` must be a formula as text, such as '~ batch + treatment'.")
@@ -116,6 +118,10 @@ def _parse(design: str, subject_key: str) -> Formula:
         raise ValueError(f"Could not read `design={design!r}`. {usage}") from error
     if not isinstance(parsed, SimpleFormula):
         raise ValueError(f"`design={design!r}` may have nothing before the '~', and no '|'. {usage}")
+    for before, token in pairwise(each.token for each in tokenize(design)):
+        # A formula's power crosses the terms in its brackets, so a single term comes back unchanged.
+        if token in ("**", "^") and before != ")":
+            raise ValueError(f"In a formula, {token!r} does not raise {before!r} to a power. Write `I(x**2)` for that.")
 
     formula = Formula([], set())
     for term in parsed:
@@ -156,4 +162,8 @@ def _expression(text: str, categorical: set[str]) -> Factor:
             )
         return [column for child in children for column in columns_in(child)]
 
-    return Factor(text, tuple(dict.fromkeys(columns_in(tree))), False)
+    columns = tuple(dict.fromkeys(columns_in(tree)))
+    # Unlike the other splines, formulaic's natural one spans the intercept unless it is centred.
+    if text.startswith("cr(") and isinstance(tree.body, ast.Call) and "constraints=" not in text:
+        text = f"{text[:-1]}, constraints='center')"
+    return Factor(text, columns, False)

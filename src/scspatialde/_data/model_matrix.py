@@ -15,6 +15,7 @@ class Encoding:
 
     def __init__(self, formula: Formula, table: pd.DataFrame) -> None:
         from formulaic import SimpleFormula
+        from formulaic.errors import FormulaicError
         from formulaic.parser.types import Factor, Term
 
         terms = [
@@ -22,8 +23,13 @@ class Encoding:
             for term in formula.terms
         ]
         model = SimpleFormula([Term([Factor("1", eval_method="literal")]), *terms], _ordering="none")
-        with np.errstate(all="ignore"):
-            found = model.get_model_matrix(table, context={}, na_action="ignore", output="numpy")
+        try:
+            with np.errstate(all="ignore"):
+                found = model.get_model_matrix(table, context={}, na_action="ignore", output="numpy")
+        except FormulaicError as error:
+            raise ValueError(
+                f"Check the function's arguments in `design`, and rename any column that is called like it. {error}"
+            ) from error
         self._spec, raw = found.model_spec, np.asarray(found, dtype=np.float64)
         #: For each term, its columns of the matrix.
         self.columns = [list(self._spec.term_indices[term]) for term in terms]

@@ -129,6 +129,17 @@ def test_a_subject_without_a_covariate_is_left_out_and_named(batches, caplog):
     assert batches.uns["spatialdenet"]["cells_left_out"]["missing_label"] == 250
 
 
+def test_a_natural_spline_adjusts_for_a_curve(batches):
+    curved = np.arange(150) % 4 == 1
+    batches.obs["dose"] = by_subject(batches, [0.5, 1.5, 4.5, 8.5, 9, 9.5, 1, 4, 4.7, 5.3, 6, 8])
+    thin(batches, batches.obs["dose"].between(3, 7), 1.5 * curved)
+    straight, spline = (
+        (run(batches, design=f"condition + {term}")["log2fc"] - batches.var["log2fc"])[curved].mean()
+        for term in ("dose", "cr(dose, df=2)")
+    )
+    assert abs(spline) < abs(straight) / 2
+
+
 def test_a_level_without_samples_is_not_mistaken_for_the_reference(study):
     study.obs["condition"] = np.where(np.arange(study.n_obs) < 4, "rare", study.obs["condition"])
     assert run(study).groupby("contrast")["status"].agg(set)["rare vs control"] == {"too_few_cells"}
@@ -148,6 +159,8 @@ def test_a_level_without_samples_is_not_mistaken_for_the_reference(study):
         ({"design": "~ condition * subject"}, ValueError, "may not cross the subject"),
         ({"design": "~ age"}, ValueError, "lacks the condition"),
         ({"design": "y ~ condition"}, ValueError, "nothing before"),
+        ({"design": "~ condition + age + age**2"}, ValueError, r"'age' to a power.*I\(x"),
+        ({"design": "~ condition + bs(age, df=2)"}, ValueError, "function's arguments.*`df`"),
         ({"design": "~ condition +"}, ValueError, "Could not read"),
         ({"design": "~ condition + print(age)"}, ValueError, "cannot call 'print'"),
         ({"design": "~ condition + I(age.real)"}, ValueError, "cannot hold"),

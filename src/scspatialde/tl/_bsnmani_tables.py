@@ -116,7 +116,9 @@ def _proportional_hazards(subjects: Subjects, loadings: Floats) -> Floats:
     try:
         with warnings.catch_warnings(action="ignore"):
             model = CoxPHFitter(penalizer=0.1 / len(x)).fit(data, "time", "event")
-            return proportional_hazard_test(model, data).summary["p"].reindex(predictors).to_numpy()
+            # lifelines' own ranks break ties by the order of the rows, which may follow a predictor.
+            test = proportional_hazard_test(model, data, lambda times, events, _: times.where(events).rank())
+            return test.summary["p"].reindex(predictors).to_numpy()
     except ConvergenceError:
         return np.full(x.shape[1], np.nan)
 

@@ -102,6 +102,16 @@ def test_the_check_of_proportional_hazards_finds_crossing_ones():
     assert check.loc["age", "ph_pval"] > 0.01
 
 
+def test_the_check_of_proportional_hazards_ignores_the_order_of_tied_subjects():
+    cohort = ssd.datasets.network_cohort(n_subjects=150, n_genes=8, n_subnetworks=1, signal=0)
+    cohort.obs["months"] = np.ceil(cohort.obs["months"] / 60)
+    as_given, by_age = (
+        ssd.get.coefficients(fit(each.copy(), covariates="age", **OUTCOMES["survival"]))["ph_pval"]
+        for each in (cohort, cohort[cohort.obs.sort_values("age").index])
+    )
+    np.testing.assert_allclose(by_age, as_given, rtol=0.01)
+
+
 def test_units_diagonals_and_threads_change_nothing(cohort):
     expected = ssd.get.coefficients(fit(cohort.copy(), outcome="score", covariates="age"))
     cohort.obsm["network"] *= 1e-4

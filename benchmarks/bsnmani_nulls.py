@@ -21,7 +21,7 @@ def claims(cohort: AnnData, outcome: dict[str, str], rng: np.random.Generator) -
     columns = list(outcome.values())
     cohort.obs[columns] = cohort.obs[columns].iloc[rng.permutation(cohort.n_obs)].set_axis(cohort.obs_names)
     ssd.tl.bsnmani(cohort, covariates="age", n_chains=2, n_draws=200, n_resamples=20, rng=rng, **outcome)
-    slopes = ssd.get.coefficients(cohort)[:-2]
+    slopes = ssd.get.coefficients(cohort).query("term.str.startswith('subnetwork')")
     ssd.tl.cross_validate(cohort, covariates="age", baselines="covariates", rng=rng, **outcome)
     ours, baseline = ssd.get.performance(cohort).groupby("model").first().itertuples()
     found = {

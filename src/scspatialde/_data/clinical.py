@@ -9,11 +9,10 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.bsnmani.outcomes import BINARY, CONTINUOUS, SURVIVAL, Subjects
-from .._core.bsnmani.scores import log_rank
-from .._core.pvalues import normal_pvalues
 from .._core.types import Floats, Ints
 from .labels import find_label, label_text, read_column, read_labels
-from .options import logger, suggest
+from .options import suggest
+from .technical import linked_technical
 
 #: Words that mean the same, each under the one that stands for them.
 SYNONYMS = {
@@ -33,8 +32,6 @@ WORDS_OF_DEATH = {"dead", "event"}
 GENOTYPE = re.compile(r"(([a-z])/?\2)+")
 #: More distinct numbers than this, among a few words, are measurements and not levels.
 MAX_NUMBERED_LEVELS = 10
-#: Columns of `pp.coexpression` that alter networks for technical reasons, and the p at which a link is reported.
-TECHNICAL, TECHNICAL_P = ("n_cells", "mean_total"), 0.005
 MIN_SUBJECTS, MIN_EVENTS = 6, 2
 
 
@@ -47,6 +44,13 @@ class Clinical(NamedTuple):
     terms: pd.DataFrame
     #: The level that is the case or the event.
     positive: str | None
+    #: What the networks are to be adjusted for, a row for each of ``rows``. It often has no columns.
+    technical: pd.DataFrame
+
+    def with_technical_covariates(self) -> "Clinical":
+        """Put the technical columns after the covariates."""
+        covariates = np.hstack([self.subjects.covariates, self.technical.to_numpy()])
+        return self._replace(subjects=self.subjects._replace(covariates=covariates))
 
 
 def read_clinical(
@@ -56,6 +60,8 @@ def read_clinical(
     event: str | None,
     covariates: str | Sequence[str],
     positive: object,
+    *,
+    adjust_technical: bool = False,
 ) -> Clinical:
     """Read and check the outcome, which is ``outcome`` or both ``duration`` and ``event``."""
     if (duration is None) != (event is None) or (outcome is None) == (duration is None):
@@ -81,8 +87,10 @@ def read_clinical(
     rows = np.flatnonzero(known & ~np.isnan(x).any(axis=1))
     subjects = Subjects(kind, y, times, x).subset(rows)
     _check_enough(subjects, event or outcome)
-    _warn_of_technical_links(cohort.obs.iloc[rows].drop(columns=[*names, outcome], errors="ignore"), subjects)
-    return Clinical(rows, subjects, terms, level)
+    others = cohort.obs.iloc[rows].drop(columns=[*names, outcome, duration, event], errors="ignore")
+    return Clinical(
+        rows, subjects, terms, level, linked_technical(others if adjust_technical else others[[]], subjects)
+    )
 
 
 def encode_covariates(cohort: AnnData, terms: pd.DataFrame) -> Floats:
@@ -198,23 +206,6 @@ def _is_plain(key: str, names: list[str], *, is_event: bool) -> bool:
     if (says_survived or REVERSED.search(key)) and not values & WORDS_OF_DEATH:
         return False
     return (len(values & YES) <= 1 and values <= YES | NO) or (len(values) == 1 and not is_event)
-
-
-def _warn_of_technical_links(obs: pd.DataFrame, subjects: Subjects) -> None:
-    for name in obs.columns.intersection(TECHNICAL):
-        if (ranks := obs[name].rank()).nunique() < 2 or ranks.isna().any():
-            continue
-        if subjects.duration is None:
-            z = np.corrcoef(ranks, pd.Series(subjects.y).rank())[0, 1] * np.sqrt(len(obs) - 1)
-        else:
-            z = log_rank(subjects.duration, subjects.y, (ranks > ranks.mean()).to_numpy())
-        if (pval := normal_pvalues(z)) < TECHNICAL_P:
-            logger.warning(
-                "The outcome goes with `obs[%r]` (p = %.1g). Fewer cells or counts alone change a network, so that may "
-                "be what predicts. Add it to `covariates` to see what is left.",
-                name,
-                pval,
-            )
 
 
 def _check_enough(subjects: Subjects, key: str | None) -> None:

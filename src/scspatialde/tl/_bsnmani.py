@@ -27,6 +27,7 @@ def bsnmani(
     event: str | None = None,
     covariates: str | Sequence[str] = (),
     positive: str | int | bool | None = None,
+    adjust_technical: bool | None = None,
     n_subnetworks: int | None = None,
     center: bool = False,
     joint: bool | None = None,
@@ -58,6 +59,9 @@ def bsnmani(
     positive
         The value of ``outcome`` or ``event`` that is the case or the event. Not needed for 0 and 1, booleans, yes and
         no, or dead and alive.
+    adjust_technical
+        Adjust for ``n_cells`` and ``mean_total`` of ``obs`` where they go with the outcome, since fewer cells or counts
+        alone change a network. On by default, and off in the published variant.
     n_subnetworks
         By default chosen from the networks alone, up to 8.
     center
@@ -111,7 +115,10 @@ def bsnmani(
     )
     _check_sampling(sampling, sum(cohort.shape) * (n_subnetworks or 8))
     networks_only = outcome is None and duration is None and event is None and not len(covariates) and positive is None
-    clinical = None if networks_only else read_clinical(cohort, outcome, duration, event, covariates, positive)
+    adjust, clinical = not settings.published if adjust_technical is None else adjust_technical, None
+    if not networks_only:
+        clinical = read_clinical(cohort, outcome, duration, event, covariates, positive, adjust_technical=adjust)
+        clinical = clinical.with_technical_covariates()
     edges = read_edges(cohort, network_key)
 
     with threadpool_limits(1):  # The threads are ours, each with its own chain.

@@ -53,9 +53,9 @@ def summarise(posterior: Posterior, clinical: Clinical | None, var: pd.DataFrame
     _warn_of(diagnostics)
     if clinical is not None:
         summary |= {"coefficients": _coefficients(posterior, clinical, settings), "terms": clinical.terms}
-        summary["projection"]["coefficients"] = settings.predictive_fit(
-            clinical.subjects, posterior.loadings[clinical.rows]
-        )[0]
+        slopes = settings.predictive_fit(clinical.subjects, posterior.loadings[clinical.rows])[0]
+        # New subjects are predicted as if of the cohort's typical size and depth, at which those terms are 0.
+        summary["projection"]["coefficients"] = np.append(slopes[: len(names) + len(clinical.terms)], slopes[-1])
         summary["draws"]["coefficients"] = draws.coefficients
         if clinical.subjects.kind == CONTINUOUS:
             summary["draws"]["residual_variance"] = draws.variances[..., 2]
@@ -86,7 +86,7 @@ def _coefficients(posterior: Posterior, clinical: Clinical, settings: Settings) 
     names = [
         f"{name}: {level} vs {reference}" if reference else name for name, level, reference in clinical.terms.to_numpy()
     ]
-    terms = [*subnetwork_names(loadings.shape[1]), *names, "intercept"]
+    terms = [*subnetwork_names(loadings.shape[1]), *names, *clinical.technical, "intercept"]
     unit = np.ones(len(terms))
     if not settings.published:
         unit[: loadings.shape[1]] = loadings.std(axis=0)

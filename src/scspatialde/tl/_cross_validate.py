@@ -38,6 +38,7 @@ def cross_validate(
     event: str | None = None,
     covariates: str | Sequence[str] = (),
     positive: str | int | bool | None = None,
+    adjust_technical: bool | None = None,
     n_subnetworks: int | None = None,
     center: bool = False,
     variant: Variant = "default",
@@ -57,6 +58,9 @@ def cross_validate(
     ----------
     cohort, outcome, duration, event, covariates, positive, n_subnetworks, center, variant
         As in :func:`~scspatialde.tl.bsnmani`. Subjects that lack the outcome or a covariate are left out.
+    adjust_technical
+        Where ``n_cells`` or ``mean_total`` of ``obs`` goes with the outcome, remove from the networks what it explains
+        in each training set. On by default, and off in the published variant.
     n_folds
         Number of folds, stratified by outcome. AUC and C-index count pairs within a fold. ``"leave_one_out"`` pools
         all pairs as the paper does, which biases them downwards, and weak models most.
@@ -95,10 +99,13 @@ def cross_validate(
     settings = read_settings(cohort, n_subnetworks, center, variant)
     n_jobs, rng = resolve_n_jobs(n_jobs), np.random.default_rng(rng)
     check_free(cohort, key_added, "cross_validate", {key_added: "obsm", f"{key_added}_risk": "obs"})
-    rows, subjects, _, level = read_clinical(cohort, outcome, duration, event, covariates, positive)
+    adjust = not settings.published if adjust_technical is None else adjust_technical
+    rows, subjects, _, level, linked = read_clinical(
+        cohort, outcome, duration, event, covariates, positive, adjust_technical=adjust
+    )
     # By name, so that the order of the subjects does not change the folds.
     order = np.argsort(cohort.obs_names[rows].to_numpy(dtype=str), kind="stable")
-    rows, subjects = rows[order], subjects.subset(order)
+    rows, subjects, technical = rows[order], subjects.subset(order), linked.to_numpy()[order]
     n_parts = _count_folds(subjects, n_folds, n_repeats)
     baselines, expression = _read_baselines(cohort, baselines, rows)
     keys = [network_key] if isinstance(network_key, str) else list(network_key) or [""]
@@ -108,7 +115,7 @@ def cross_validate(
         repeats, models = [], ["bsnmani", *baselines]
         for _ in progress(n_repeats, "Cross-validating", "repeat", iter(range(n_repeats))):
             fold = assign_folds(subjects, np.arange(len(rows)), n_parts, rng)
-            repeats.append(run_folds(edges, expression, subjects, fold, baselines, settings, n_jobs, rng))
+            repeats.append(run_folds(edges, expression, technical, subjects, fold, baselines, settings, n_jobs, rng))
         first, entries = repeats[0], {"scores": _score(repeats, models, subjects, rng)}
         if subjects.kind == SURVIVAL:
             entries["log_rank"] = dict(
@@ -133,6 +140,7 @@ def cross_validate(
         "event": event,
         "positive": level,
         "covariates": [covariates] if isinstance(covariates, str) else list(covariates),
+        "technical": list(linked),
         "center": settings.center,
         "n_folds": n_folds if isinstance(n_folds, str) else n_parts,
         "n_repeats": len(repeats),

@@ -264,10 +264,30 @@ def test_wrongly_joined_cohorts_are_refused(cohort):
         ssd.get.networks(ad.concat([cohort, other], merge="first"))
 
 
-@pytest.mark.parametrize("outcome", [{"outcome": "relapse"}, SURVIVAL])
-def test_a_link_of_the_outcome_to_the_number_of_cells_is_reported(cohort, caplog, outcome):
-    cohort.obs["n_cells"], cohort.obs["mean_total"] = 1000 + 100 * cohort.obs["true_risk"], np.arange(60)
-    ssd.tl.bsnmani(cohort, covariates="n_cells", n_draws=300, n_chains=2, n_resamples=0, **outcome)
-    assert "goes with" not in caplog.text
-    ssd.tl.bsnmani(cohort, n_draws=100, n_chains=2, n_resamples=0, **outcome)
-    assert "goes with `obs['n_cells']`" in caplog.text
+@pytest.mark.parametrize(("outcome", "metric"), [({"outcome": "relapse"}, "auc"), (SURVIVAL, "c_index")])
+def test_networks_that_only_track_depth_predict_nothing(outcome, metric):
+    cohort = ssd.datasets.network_cohort(n_subjects=150, n_genes=8, n_subnetworks=1, signal=3)
+    loading = cohort.obsm["true_loadings"][:, 0]
+    depth = (cohort.obs["true_risk"] / cohort.obs["true_risk"].std()).to_numpy()
+    cohort.obs["mean_total"], cohort.obs["n_cells"] = 100 * 2**depth, 500
+    # Each subject gets another's network, to which depth adds.
+    pattern = np.outer(*2 * [cohort.varm["true_subnetworks"][:, 0]])
+    cohort.obsm["network"] = cohort.obsm["network"][::-1] + 2 * loading.std() * depth[:, None, None] * pattern
+    for adjust in None, False:
+        scores = validate(cohort, baselines="lasso", adjust_technical=adjust, **outcome).loc[metric]
+        assert (scores["low"] > 0.5).tolist() == [adjust is False] * 2
+        options = {"n_subnetworks": 1, "n_draws": 100, "n_chains": 2, "n_resamples": 20, "adjust_technical": adjust}
+        ssd.tl.bsnmani(cohort, **options, **outcome)
+        table = ssd.get.coefficients(cohort).set_index("term")
+        assert ("log2(mean_total)" in table.index) == (adjust is None)
+        assert (table.loc["subnetwork_1", "low"] > 0) == (adjust is False)
+
+
+def test_predictions_need_no_technical_columns(cohort):
+    new = cohort.copy()
+    cohort.obs["n_cells"] = 1000 * np.exp(cohort.obs["score"] / 4 + np.random.default_rng(0).normal(size=60))
+    ssd.tl.bsnmani(cohort, outcome="score", covariates="age", n_draws=100, n_chains=2, n_resamples=0)
+    assert ssd.get.coefficients(cohort)["term"].tolist()[-3:] == ["age", "log2(n_cells)", "intercept"]
+    ssd.tl.predict(new, cohort)
+    assert new.obsm["predict"]["prediction"].corr(new.obs["score"]) > 0.8
+    assert new.obsm["predict"]["prediction"].mean() == pytest.approx(new.obs["score"].mean(), abs=0.01)

@@ -66,6 +66,7 @@ def assign_folds(subjects: Subjects, rows: Ints, n_folds: int, rng: np.random.Ge
 def run_folds(
     edges: Sequence[Floats],
     expression: Floats | None,
+    technical: Floats,
     subjects: Subjects,
     fold: Ints,
     baselines: Sequence[str],
@@ -73,22 +74,26 @@ def run_folds(
     n_jobs: int,
     rng: np.random.Generator,
 ) -> Repeat:
-    """Fit every model once for each fold. ``edges`` has an array for each kind of network."""
+    """Fit every model once for each fold. ``edges`` has an array for each kind of network.
+
+    What the columns of ``technical`` explain is taken out of the networks.
+    """
 
     def run(task: tuple[int, np.random.Generator]) -> Fold:
         train, loadings = fold != task[0], []
         for each in edges:
             prepared = prepare(each[train], settings)
             u = find_subnetworks(prepared.networks, settings.n_subnetworks)
-            loadings.append(prepared.projection(u, RIDGE).loadings(each))
+            loadings.append(_residuals(prepared.projection(u, RIDGE).loadings(each), technical, train))
             del prepared
         chosen, score = _best_regression(loadings, subjects, train, settings)
         scores, inner = {"bsnmani": score}, assign_folds(subjects, np.flatnonzero(train), N_INNER_FOLDS, task[1])
+        adjusted = _residuals(edges[chosen], technical, train)
         for name in baselines:
             if name == "covariates":
                 scores[name] = _best_regression([np.empty((len(fold), 0))], subjects, train, settings)[1]
                 continue
-            features = expression if name == "mean_expression" and expression is not None else edges[chosen]
+            features = expression if name == "mean_expression" and expression is not None else adjusted
             ratios, covariates = (1.0,) if name == "lasso" else ELASTIC_RATIOS, subjects.covariates
             coefficients = tuned_coefficients(
                 subjects.subset(train).outcome(), features[train], covariates[train], ratios, inner
@@ -98,6 +103,14 @@ def run_folds(
 
     tasks = list(enumerate(rng.spawn(int(fold.max()) + 1)))
     return Repeat(subjects.kind, fold, map_tasks(run, tasks, n_jobs, "Cross-validating", "fold"))
+
+
+def _residuals(features: Floats, technical: Floats, train: Bools) -> Floats:
+    """Take out of all subjects' features the slopes on ``technical`` that the training set shows."""
+    if not technical.size:
+        return features
+    centred = technical - technical[train].mean(axis=0)
+    return features - centred @ (np.linalg.pinv(centred * train[:, None]) @ features)
 
 
 def linear_predictor(coefficients: Floats, features: Floats, covariates: Floats) -> Floats:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
+import pandas as pd
 from anndata import AnnData
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ def check_adata(adata: object) -> None:
     """Refuse anything but an AnnData with cells and genes."""
     if not isinstance(adata, AnnData):
         raise TypeError(f"Expected an AnnData, not {type(adata).__name__}. Pass the table or modality with the counts.")
+    if not (isinstance(adata.obs, pd.DataFrame) and isinstance(adata.var, pd.DataFrame)):
+        raise TypeError("The object was read lazily, and is not in memory. Load it with `adata.to_memory()`.")
     if 0 in adata.shape:
         raise ValueError(
             f"The object has {adata.n_obs} cells and {adata.n_vars} genes. Check the filters that made it."

@@ -36,7 +36,7 @@ def network_of(
         labels = np.arange(len(nodes))
         if wanted < len(nodes):
             labels = hierarchy.fcluster(hierarchy.ward(features[nodes]), wanted, "maxclust") - 1
-        merged[nodes], n_made = n_made + labels, n_made + labels.max() + 1
+        merged[nodes], n_made = n_made + labels, n_made + int(labels.max()) + 1
         n_nodes.append(labels.max() + 1)
     if n_made == len(size) and not realign:
         return np.arange(n_made), features, links

@@ -99,6 +99,11 @@ def ask(
         raise ValueError(f"{overlap.pop()!r} is in the term, so `at` cannot fix it.")
     if len(term) > 1 and not any(set(term) <= {c for f in each for c in f.columns} for each in formula.terms):
         raise ValueError(f"The design does not cross {list(term)}. Pass a `design` that does, with '*'.")
+    if apart := [name for name in at or {} if name not in formula.partners(term)]:
+        raise ValueError(
+            f"The design gives {term[0]!r} the same effect at every {apart[0]!r}. Pass a `design` that crosses them, "
+            "with '*'."
+        )
     questions = _effects(table, formula, term[0], compared, reference)
     for name in term[1:]:
         (other,) = _effects(table, formula, name, None, None)
@@ -157,7 +162,9 @@ def _each(table: pd.DataFrame, name: str) -> Axis:
 
 
 def averaged(column: pd.Series) -> Axis:
-    """Return equal weights on the levels, or the mean of a number."""
+    """Return equal weights on the levels, or the mean of a number. Two values count as levels."""
+    if not is_categorical(column) and column.nunique() == 2:
+        column = column.drop_duplicates()
     points = list(column.cat.remove_unused_categories().cat.categories) if is_categorical(column) else [column.mean()]
     return Axis(points, np.full((1, len(points)), 1 / len(points)))
 

@@ -12,8 +12,10 @@ from .formula import Formula
 from .labels import read_column, read_labels
 from .options import logger
 
-#: Whole numbers that run from 0 or 1 up to this are taken for codes, such as those of batches or clusters.
-MAX_CODE = 50
+#: Recurring whole numbers are taken for codes if they are few, or run from 0 or 1 without a gap and are not many.
+FEW_CODES, MAX_CODE = 8, 50
+#: A column describes samples if no more than this share of its variation lies among their cells.
+MAX_WITHIN_SHARE = 0.1
 MAX_CELL_COLUMNS = 100
 #: Up to this many distinct times are always levels.
 FEW_TIMES = 4
@@ -30,6 +32,8 @@ class Variables(NamedTuple):
     of_samples: pd.DataFrame
     of_cells: Floats
     cell_names: list[str]
+    #: The columns of ``of_samples`` that may differ within a subject's part of a section.
+    dividing: list[str]
 
 
 def read_variables(
@@ -50,8 +54,9 @@ def read_variables(
         )
     condition = _doses(study, condition_key) if continuous else pd.Categorical.from_codes(*study.condition)
     of_samples, of_cells = pd.DataFrame({condition_key: condition}), {}
-    labelled, unit = study.labelled, study.sample_ids
+    labelled, unit, dividing = study.labelled, study.sample_ids, [condition_key]
     if time_key is not None:
+        dividing.append(time_key)
         of_samples[time_key] = _read_times(adata, time_key, formula, study)
         unit = _cross([unit, of_samples[time_key]])
     part = unit if section is None else _cross([unit, section])
@@ -60,17 +65,20 @@ def read_variables(
         if name not in adata.obs and name in adata.obsm and formula.is_additive(name):
             of_cells[name] = _numbers(np.asarray(adata.obsm[name]), f"obsm[{name!r}]")
             continue
-        values = _read_variable(adata, name, formula, labelled, part)
-        of_each_cell = all_of_cells or pd.Series(values)[labelled].groupby(part[labelled]).nunique().max() > 1
-        if of_each_cell and formula.is_additive(name):
+        values = _read_variable(adata, name, formula, study)
+        settled = None if all_of_cells else _settle(values, name, labelled, unit, part)
+        if settled is not None:
+            of_samples[name] = settled
+        elif formula.is_additive(name):
             of_cells[name] = values[:, None] if isinstance(values, np.ndarray) else _indicators(values, name)
-        elif of_each_cell and isinstance(values, np.ndarray):
+        elif isinstance(values, np.ndarray):
             raise ValueError(
                 f"{name!r} differs from cell to cell, so `design` can only add it as it is. Store any transform of it "
                 "in `adata.obs`; to cross it with another column, bin it."
             )
         else:
             of_samples[name] = values
+            dividing.append(name)
 
     covariates = np.hstack([np.empty((adata.n_obs, 0)), *of_cells.values()])
     _check_width(covariates.shape[1], list(of_cells))
@@ -80,7 +88,7 @@ def read_variables(
     complete = study._replace(stratum=np.where(known, stratum, -1))
     _report_missing(study, complete, [*others, *of_cells])
     check_samples(complete, list(of_samples))
-    return Variables(complete, formula.without(list(of_cells)), of_samples, covariates, list(of_cells))
+    return Variables(complete, formula.without(list(of_cells)), of_samples, covariates, list(of_cells), dividing)
 
 
 def sample_table(variables: Variables, splits: list[Split]) -> tuple[pd.DataFrame, Ints, list[Ints]]:
@@ -96,26 +104,56 @@ def sample_table(variables: Variables, splits: list[Split]) -> tuple[pd.DataFram
     return table, study.subject.codes[first[position]], rows
 
 
-def _read_variable(adata: AnnData, name: str, formula: Formula, labelled: Bools, part: Ints) -> pd.Categorical | Floats:
-    column = read_column(adata, name, "covariates")
+def _read_variable(adata: AnnData, name: str, formula: Formula, study: Study) -> pd.Categorical | Floats:
+    column, labelled = read_column(adata, name, "covariates"), study.labelled
     numeric = column.dtype.kind in "iuf" and name not in formula.categorical
     if name in formula.computed and not numeric:
         raise TypeError(f"`design` computes with {name!r}, which must then hold numbers, and not be in `C()`.")
     if numeric:
         values = _numbers(column.to_numpy(np.float64, na_value=np.nan), f"obs[{name!r}]")
-        if name in formula.computed or not _are_codes(values[labelled], part[labelled]):
+        if name in formula.computed or not _are_codes(values[labelled], study.subject.codes[labelled]):
             return values
-        logger.info(
-            "Reading %r as categories, as it holds 0 or 1, 2, 3 and so on. `I()` in `design` keeps numbers.", name
-        )
+        logger.info("Reading the few whole numbers of %r as categories. `I()` in `design` keeps numbers.", name)
     return pd.Categorical.from_codes(*read_labels(adata, name, "covariates", labelled))
 
 
-def _are_codes(values: Floats, part: Ints) -> bool:
-    """Tell labels such as those of batches, which run 1, 2, 3 and recur, from measurements."""
-    levels = np.unique(values[~np.isnan(values)])
-    runs = 2 < len(levels) <= MAX_CODE and levels[0] in (0, 1) and bool((np.diff(levels) == 1).all())
-    return runs and len(np.unique(_cross([part, values]))) >= 2 * len(levels)
+def _are_codes(values: Floats, subject: Ints) -> bool:
+    """Tell labels, such as those of batches or clusters, from measurements. They are whole numbers, and they recur."""
+    known = ~np.isnan(values)
+    levels = np.unique(values[known])
+    if len(levels) == 0 or len(levels) > MAX_CODE or (levels % 1).any():
+        return False
+    few = len(levels) <= FEW_CODES or (levels[0] in (0, 1) and bool((np.diff(levels) == 1).all()))
+    return few and _cross([subject[known], values[known]]).max() + 1 >= 2 * len(levels)
+
+
+def _settle(
+    values: pd.Categorical | Floats, name: str, labelled: Bools, unit: Ints, part: Ints
+) -> pd.Categorical | Floats | None:
+    """Return the values made constant in each ``part``, or None if they truly differ from cell to cell.
+
+    The cells of a sample could not show the effect of a column that differs among them only by slips or by noise.
+    """
+    numbers = values if isinstance(values, np.ndarray) else np.where(values.codes < 0, np.nan, values.codes)
+    known = labelled & ~np.isnan(numbers)
+    own, part = pd.Series(numbers[known]), part[known]
+    if not (own.groupby(part).nunique() > 1).any():
+        return values
+    settled = numbers.copy()
+    if isinstance(values, np.ndarray):
+        # The mean of the whole sample where that will do, since sections with different values become samples.
+        for group in (unit[known], part):
+            settled[known] = own.groupby(group).transform("mean")
+            if (own - settled[known]).var() <= MAX_WITHIN_SHARE * own.var():
+                logger.info("%r differs mainly between samples, so it enters as each one's mean.", name)
+                return settled
+        return None
+    sizes = own.groupby(part).value_counts().reset_index(level=1)
+    settled[known] = sizes.iloc[:, 0].groupby(level=0).first()[part]
+    if (n_strays := (own != settled[known]).sum()) > MAX_WITHIN_SHARE * (len(own) - own.value_counts().max()):
+        return None
+    logger.warning("%d cells have another %r than the rest of their sample, whose label they get.", n_strays, name)
+    return pd.Categorical.from_codes(np.nan_to_num(settled, nan=-1).astype(np.int64), values.categories)
 
 
 def _read_times(adata: AnnData, key: str, formula: Formula, study: Study) -> pd.Categorical | Floats:

@@ -52,6 +52,8 @@ def audit(
         genes = pd.DataFrame({"gene": adata.var_names, "position": np.asarray(read_varm(adata, key))[:, 0]})
         return hits.merge(genes, on="position")[["gene", *LABELS, *STABILITY]]
 
+    if table not in stored:
+        return pd.DataFrame(columns=[*LABELS, "log2fc", "n_genes", "n_called", "power", "fdr"])  # All tests are joint.
     runs = stored[table].assign(n_false=lambda rows: rows["n_called"] * (rows["log2fc"] == 0))
     calls = runs.groupby([*LABELS, "relabelling"], observed=True)[["n_false", "n_called"]].sum()
     fdr = (calls["n_false"] / calls["n_called"].clip(lower=1)).groupby(LABELS, observed=True).mean().rename("fdr")

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 PLANTED_SHARE = 0.1
 NOMINAL_LEVEL = 0.05
+TOO_FEW = "There are too few subjects to relabel: an audit needs two in each condition, and more with covariates."
 #: The name of a table, and rows of it.
 Rows = Iterator[tuple[str, pd.DataFrame]]
 
@@ -107,13 +108,13 @@ def audit(
             for number, plan in enumerate(relabellings.plans(auditor.split.rows, n_relabellings))
         ]
         if not tasks:
-            raise ValueError(
-                "There are too few subjects to relabel: an audit needs two in each condition, and more with covariates."
-            )
+            raise ValueError(TOO_FEW)
         tasks += [auditor.stability for auditor in auditors]
         rows = [row for each in map_tasks(_run, tasks, resolve_n_jobs(n_jobs), "Auditing", "run") for row in each]
 
     tables = {name: [part for table, part in rows if table == name and len(part)] for name in TABLES}
+    if not tables["false_positives"]:
+        raise ValueError(TOO_FEW)
     source = {"fit_key": key, "fit_checksum": info["fit_checksum"]}
     write_audit(adata, key_added, tables, genes, {"tool": "audit", "fdr": fdr} | source)
     rates = pd.concat(tables["false_positives"])["false_positive_rate"]
@@ -142,7 +143,7 @@ class _Auditor:
         pvalues = primary_test(Comparer(self.fitted, plan.design, *self.options))[1]
         true = self.model.plan(self.split.rows)
         for question, contrasts, own in zip(self.model.questions, plan.contrasts, true.contrasts, strict=True):
-            if len(contrasts) == 0 or self.condition not in question.tested:
+            if len(contrasts) == 0 or len(own) == 0 or self.condition not in question.tested:
                 continue
             labels = {"split": self.split.name, "contrast": question.name, "relabelling": relabelling}
             pval = join_pvalues(pvalues[self.chosen][:, contrasts])
@@ -151,7 +152,7 @@ class _Auditor:
                 "n_false_calls": (adjust(pval) < self.fdr).sum(),
             }
             yield "false_positives", pd.DataFrame([labels | {"n_genes": len(pval)} | found])
-            if question.joint or len(own) == 0:
+            if question.joint:
                 continue
 
             n_planted = max(round(PLANTED_SHARE * self.chosen.sum()), 1)

@@ -176,7 +176,7 @@ def spatialdenet(
     )
     variables = read()
     # Components from inside a section that holds two conditions would not be blind to them.
-    apart = [] if published else [subject_key, *variables.of_samples]
+    apart = [] if published else [subject_key, *variables.dividing]
     tissue = read_tissue(adata, library_key, spatial_key, layer, family, apart)
     labelled = variables.study.labelled & (tissue.section.codes >= 0)
     depth = np.ones(adata.n_obs) if settings.lognormal else tissue.counts.totals

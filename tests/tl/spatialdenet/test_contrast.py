@@ -82,6 +82,7 @@ def test_it_needs_neither_the_counts_nor_all_genes_after_reloading(three, tmp_pa
         ({"compared": "Treated"}, ValueError, "'treated'"),
         ({"compared": "control"}, ValueError, "different levels"),
         ({"at": {"condition": "control"}}, ValueError, "is in the term"),
+        ({"at": {"sex (m-f)": "F"}}, ValueError, "the same effect at every"),
         ({"at": "F"}, TypeError, "must map"),
         ({"design": "~ condition + region"}, KeyError, "does not describe the fit's samples"),
         ({"key_added": "spatialdenet"}, ValueError, "would be lost"),

@@ -65,9 +65,25 @@ def test_the_same_model_however_it_is_written(batches):
 
 
 def test_numbered_batches_are_categories(batches):
-    batches.obs["run"] = by_subject(batches, [1, 2, 3] * 4)
+    batches.obs["run"] = by_subject(batches, [101, 102, 104] * 4)
     assert_same_results(run(batches, covariates="run"), run(batches, design="C(run) + condition"))
     assert not np.allclose(run(batches, design="I(run) + condition")["pval"], run(batches, covariates="run")["pval"])
+
+
+def test_a_factor_of_0_and_1_is_averaged_over_like_any_other(batches):
+    batches.obs["mutant"] = by_subject(batches, [True, True, False, False, False, False] * 2)
+    expected = run(batches, design="mutant * condition")
+    for low, high in [(0, 1), (0.5, 2.5)]:
+        batches.obs["mutant"] = by_subject(batches, [high, high, low, low, low, low] * 2)
+        np.testing.assert_allclose(run(batches, design="mutant * condition")["log2fc"], expected["log2fc"], atol=0.1)
+
+
+def test_a_stray_cell_or_noise_does_not_make_a_covariate_one_of_cells(batches, caplog):
+    expected = run(batches, covariates=["batch", "age"])
+    batches.obs.loc["cell0", "batch"] = "b"
+    batches.obs["age"] = batches.obs["age"] + np.random.default_rng(0).normal(0, 0.01, batches.n_obs)
+    assert_same_results(run(batches, covariates=["batch", "age"]), expected, tolerance=1e-3)
+    assert "1 cells have another 'batch'" in caplog.text
 
 
 def test_a_dose_has_an_effect_for_each_unit():

@@ -214,7 +214,7 @@ def test_bad_designs_are_refused_before_fitting(study, monkeypatch, options, err
 
 
 def test_degman_refuses_covariates_that_it_cannot_use(cells):
-    cells.obs["slide"], cells.obs["area"] = cells.obs["condition"].cat.codes, np.arange(cells.n_obs) + 0.5
+    cells.obs["slide"], cells.obs["area"] = cells.obs["condition"].cat.codes, np.arange(cells.n_obs) % 20 + 0.5
     for options, message in [
         ({"covariates": "slide", "subject_key": "subject"}, "'condition' and 'slide'"),
         ({"covariates": "area", "subject_key": "subject"}, "split_by"),

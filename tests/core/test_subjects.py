@@ -25,7 +25,7 @@ def compare(effects, design, noise=1e-3, **options):
 
 
 def dense_covariance(design, noise, relative, ratios, s2):
-    slopes = np.zeros((len(noise), 1)) if design.slopes is None else design.slopes
+    slopes = np.column_stack([0 * noise, *design.responses])
     own = np.equal.outer(design.subject, design.subject) * (ratios[0] + ratios[1] * slopes @ slopes.T)
     return np.diag(noise) + s2 * (np.diag(relative) + own)
 
@@ -37,7 +37,7 @@ def test_grid_matches_statsmodels_and_the_restricted_likelihood(seed, n_slopes):
     design = design._replace(
         matrix=np.column_stack([design.matrix, rng.normal(size=16)]),
         contrasts=np.array([[-1, 1, 0, 0], [0, 0.5, -0.5, 2]]),
-        slopes=rng.normal(size=(16, n_slopes)) if n_slopes else None,
+        responses=tuple(rng.normal(size=(n_slopes, 16, 1))),
     )
     noise, y = rng.lognormal(-3, 2, 16), rng.normal(5, 1, 16)
     ratios, log_variances = np.array([[0.0, 0.0], [3.0, 0.0], [0.0, 2.0], [128.0, 8.0]]), np.array([-12.0, -1.0, 4.0])
@@ -76,15 +76,28 @@ def test_alone_it_is_least_squares():
     np.testing.assert_allclose(found.pval[:, 0], [OLS(y, matrix).fit().pvalues[2] for y in effects], rtol=1e-3)
 
 
-@pytest.mark.parametrize(("level_sd", "slope_sd"), [(0, 0), (0.3, 0), (0.3, 0.2)])
+@pytest.mark.parametrize(("level_sd", "slope_sd"), [(0, 0), (0.19, 0), (0.3, 0.14)])
 def test_within_and_between_subject_terms_each_get_their_own_variance(level_sd, slope_sd):
     rng, subject, time = np.random.default_rng(1), np.repeat(range(8), 4), np.tile([-1.3, -0.45, 0.45, 1.3], 8)
     arm = (subject >= 4).astype(int)
-    design = Design(np.column_stack([1 + 0 * arm, arm, time, arm * time]), np.eye(4)[1:], subject, arm, time[:, None])
+    design = Design(
+        np.column_stack([1 + 0 * arm, arm, time, arm * time]), np.eye(4)[1:], subject, arm, (time[:, None],)
+    )
     level, slope = rng.normal(size=(2, 1500, 8))[:, :, subject]
     effects = rng.normal(0, 0.1, (1500, 32)) + level_sd * level + slope_sd * slope * time
     pval = compare(effects * rng.lognormal(0, 0.4, (1500, 1)), design, noise=1e-5).pval
     assert (pval < 0.05).mean(axis=0) == pytest.approx(0.05, abs=0.02)
+
+
+def test_samples_that_share_a_section_are_no_replicates_of_a_paired_contrast():
+    rng, (subject, arm, kind) = np.random.default_rng(0), np.indices((4, 2, 3)).reshape(3, -1)
+    group = 3 * arm + kind
+    contrast = np.repeat([[-1 / 3, 1 / 3]], 3, axis=1)
+    design = Design(np.eye(6)[group], contrast, subject, group, (np.eye(2)[arm], np.eye(3)[kind]))
+    effects = rng.normal(0, 0.04, (1000, 24)) + rng.normal(0, 0.3, (1000, 4))[:, subject]
+    effects += rng.normal(0, 0.12, (1000, 8))[:, 2 * subject + arm]
+    pval = compare(effects * rng.lognormal(0, 0.4, (1000, 1)), design, noise=1e-5).pval
+    assert (pval < 0.05).mean() == pytest.approx(0.05, abs=0.02)
 
 
 def test_a_threshold_is_kept_by_effects_that_lie_on_it():

@@ -1,11 +1,12 @@
 """The linear model of a study's samples, and the design by which any set of them answers its questions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from .._core.subjects.estimability import Plan, estimable, rank
+from .._core.subjects.estimability import Plan, estimable
 from .._core.types import Floats, Ints
 from .formula import Formula
 from .model_matrix import Encoding, check_confounding
@@ -48,32 +49,32 @@ class LinearModel:
         """Return the design of some of the samples."""
         return estimable(self.encoding.matrix[samples], self.rows, *self.structure(self.table, samples))
 
-    def structure(self, table: pd.DataFrame, samples: Ints) -> tuple[Ints, Ints, Floats | None]:
-        """Return the subjects, groups and slopes of some samples, given a table of all."""
+    def structure(self, table: pd.DataFrame, samples: Ints) -> tuple[Ints, Ints, tuple[Floats, ...]]:
+        """Return the subjects, groups and responses of some samples, given a table of all."""
         table, subject = table.iloc[samples], np.unique(self.subject[samples], return_inverse=True)[1]
-        codes = [0 * subject, *(table[name].cat.codes for name in self.focus if is_categorical(table[name]))]
-        group = np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()
-        n_visits = np.bincount(subject).max()
-        if n_visits < 3:
-            return subject, group, None
-        changing = [table[name] for name in self.focus if table[name].groupby(subject).nunique().max() > 1]
-        slopes = np.column_stack([np.empty((len(table), 0)), *map(self._as_numbers, changing)])
-        slopes -= slopes.mean(axis=0)
-        # With no more visits than coefficients, a subject's own slopes are part of its samples' variance.
-        if not changing or n_visits <= 1 + rank(slopes := slopes / slopes.std(axis=0)):
-            return subject, group, None
-        return subject, group, slopes
+        group = _combine([0 * subject, *(table[name].cat.codes for name in self.focus if is_categorical(table[name]))])
+        return subject, group, tuple(self._responses(table, subject)) if np.bincount(subject).max() > 2 else ()
+
+    def _responses(self, table: pd.DataFrame, subject: Ints) -> Iterator[Floats]:
+        """Yield what the samples of one subject may share. What only a single sample has is its own variance."""
+        n_values = {name: table[name].groupby(subject).nunique().max() for name in self.focus}
+        changing = {name: pd.factorize(table[name])[0] for name in self.focus if n_values[name] > 1}
+        for size in range(1, len(changing) + 1):
+            for codes in combinations(changing.values(), size):
+                if _combine([subject, cell := _combine(codes)]).max() + 1 < len(subject):
+                    yield np.eye(cell.max() + 1)[cell]
+        for name in changing:
+            if n_values[name] > 2 and (name == self.time or not is_categorical(table[name])):
+                numbers = pd.to_numeric(table[name].astype(object), errors="coerce").to_numpy(np.float64)
+                if not np.isfinite(numbers).all():
+                    numbers = table[name].cat.codes.to_numpy(np.float64)
+                yield ((numbers - numbers.mean()) / numbers.std())[:, None]
 
     def _grid(self, question: Question) -> tuple[list[dict[str, object]], Floats]:
         crossed = {name: averaged(self.table[name]) for name in self.formula.partners(question.tested)}
         return grid_of(crossed | question.axes)
 
-    def _as_numbers(self, column: pd.Series) -> Floats:
-        """Return a number as it is, a time as its value or rank, and other categories as indicators."""
-        if is_categorical(column):
-            column = column.cat.remove_unused_categories()
-            if column.name != self.time and len(column.cat.categories) > 2:
-                return pd.get_dummies(column).to_numpy(np.float64)
-            numbers = pd.to_numeric(column.astype(object), errors="coerce")
-            column = numbers if np.isfinite(numbers).all() else column.cat.codes
-        return column.to_numpy(np.float64)
+
+def _combine(codes: Sequence[Ints]) -> Ints:
+    """Return one code for each combination of the codes."""
+    return np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()

@@ -69,7 +69,8 @@ def check_confounding(formula: Formula, table: pd.DataFrame, may_lack: set[str |
 def _describe(table: pd.DataFrame) -> str:
     message = (
         f"The design is confounded: the effects of {' and '.join(map(repr, table))} cannot be told apart, as one "
-        "follows from the others or a combination has no sample. Leave one of them out of the design."
+        "follows from the others or a combination has no sample. Leave one of them out of the design, or join "
+        "their labels into one condition."
     )
     if table.shape[1] == 2 and table.nunique().max() <= MAX_CROSS_TABLE_LEVELS:
         return f"{message} The numbers of samples are:\n{pd.crosstab(table.iloc[:, 0], table.iloc[:, 1])}"

@@ -42,6 +42,11 @@ class Question(NamedTuple):
         """Whether it has several rows, and so no single effect."""
         return any(len(axis.weights) > 1 for axis in self.axes.values())
 
+    @property
+    def is_slope(self) -> bool:
+        """Whether its effect is for a unit of a number, rather than a difference or a difference of differences."""
+        return not all(np.isclose(np.abs(self.axes[name].weights).sum(), 2) for name in self.tested)
+
     def sides(self, table: pd.DataFrame) -> tuple[Bools, Bools] | None:
         """Tell the samples of the reference and those that are compared with it, if it is a plain difference."""
         if not self.compared:
@@ -72,7 +77,9 @@ def default_questions(table: pd.DataFrame, formula: Formula, condition: str, tim
 
     questions, times = [], pd.to_numeric(pd.Series(over_time.points), errors="coerce").to_numpy(np.float64)
     for effect in effects:
-        questions += [_at(effect, table, {time: point}) for point in over_time.points]
+        # A curve's value at one time rests on its shape: a line would show a late effect at the baseline too.
+        at_each = [_at(effect, table, {time: point}) for point in over_time.points]
+        questions += at_each if is_categorical(table[time]) else [effect]
         both = (condition, time)
         link = "by" if is_categorical(table[time]) or len(times) > 2 else "per"
         questions.append(Question(f"{effect.name} {link} {time}", effect.axes | {time: over_time}, both))

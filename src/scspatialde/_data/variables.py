@@ -169,6 +169,7 @@ def _read_times(adata: AnnData, key: str, formula: Formula, study: Study) -> pd.
     replicated = len(levels.categories) <= FEW_TIMES or subjects[subjects > 1].sum() >= 0.75 * subjects.sum()
     if replicated and key not in formula.computed:
         return levels
+    logger.info("Reading %r as a number. For the effect at each visit, round the times to the planned ones.", key)
     return _numbers(column.to_numpy(np.float64, na_value=np.nan), f"obs[{key!r}]")
 
 

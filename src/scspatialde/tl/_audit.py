@@ -165,7 +165,7 @@ class _Auditor:
             # False conditions are less well balanced than the true ones, which larger effects make up for.
             imbalance = np.linalg.norm(design.weights) / np.linalg.norm(true.design.weights[:, own])
             pval = planted_test(
-                Comparer(self.fitted, design, *self.options), effects * imbalance * LOG2, bool(question.compared), rng
+                Comparer(self.fitted, design, *self.options), effects * imbalance * LOG2, question.is_slope, rng
             )
             called, size = adjust(pval[self.chosen]) < self.fdr, np.abs(effects[self.chosen])
             counts = [

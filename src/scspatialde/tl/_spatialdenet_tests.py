@@ -11,7 +11,7 @@ from .._core.compute import map_tasks
 from .._core.network.links import lacking_share
 from .._core.pvalues import adjust
 from .._core.spatialdenet.inference import Tests, published_tests, subject_tests, tissue_gaps
-from .._core.spatialdenet.regions import departure_pvalues, share_pvalues
+from .._core.spatialdenet.regions import Region, departure_pvalues, share_pvalues
 from .._core.spatialdenet.spillover import may_be_spillover
 from .._core.subjects.estimability import Plan
 from .._core.types import Floats, Ints
@@ -150,39 +150,38 @@ def _answer_split(split: FittedSplit, fit: StudyFit, model: LinearModel, options
 def _compare_regions(whole: Answers, regions: list[Answers], model: LinearModel, options: Options) -> pd.DataFrame:
     """Add the tests across regions to the tables, and return the tests of the regions' shares."""
     assert whole.plan is not None
-    assert whole.tests is not None
-    assert whole.split.fitted is not None
-    n_cells, tested = np.zeros((len(regions), len(whole.split.rows))), []
-    for position, region in enumerate(regions):
-        n_cells[position] = region.split.region_cells
-        if region.tests is None or region.plan is None or region.split.fitted is None:
-            continue
-        samples = np.searchsorted(whole.split.rows, region.split.rows)
-        pval = departure_pvalues(
-            region.split.fitted,
-            region.tests.primary.effects,
-            whole.split.fitted,
-            whole.tests.primary.effects,
-            samples,
-            region.plan.design,
-            options.correct_composition,
+    tested = [
+        (
+            each,
+            each.plan,
+            Region(
+                each.split.fitted,
+                each.plan.design,
+                each.tests.primary.effects,
+                np.searchsorted(whole.split.rows, each.split.rows),
+            ),
         )
-        for table, contrasts in zip(region.tables, region.plan.contrasts, strict=True):
+        for each in regions
+        if each.tests and each.plan and each.split.fitted and each.split.fitted.fits.converged.any()
+    ]
+    departures = departure_pvalues([each[2] for each in tested], len(whole.split.rows), options.correct_composition)
+    for region in regions:
+        for table in region.tables:
+            if table is not None:
+                _add_test(table, "departure", np.nan)
+    for (region, plan, _), pval in zip(tested, departures, strict=False):
+        for table, contrasts in zip(region.tables, plan.contrasts, strict=True):
             if table is not None:
                 _add_test(table, "departure", join_pvalues(pval[:, contrasts]))
-        tested.append(region)
 
-    shares, share_pval, rows = (
-        n_cells / np.maximum(n_cells.sum(axis=0), 1),
-        share_pvalues(n_cells, whole.plan.design),
-        [],
-    )
+    n_cells, rows = np.array([each.split.region_cells for each in regions], dtype=np.float64), []
+    shares, share_pval = n_cells / np.maximum(n_cells.sum(axis=0), 1), share_pvalues(n_cells, whole.plan.design)
     for number, (question, table, contrasts) in enumerate(
         zip(model.questions, whole.tables, whole.plan.contrasts, strict=True)
     ):
         if table is None:
             continue
-        parts = [part for region in tested if (part := region.tables[number]) is not None]
+        parts = [part for region in regions if (part := region.tables[number]) is not None]
         for name, column, fewest in [("any_region", "pval", 1), ("regions_differ", "departure_pval", 2)]:
             pvalues = np.array([part[column] for part in parts]).T
             _add_test(table, name, join_pvalues(pvalues) if len(parts) >= fewest else np.nan)

@@ -67,9 +67,18 @@ def test_a_condition_that_misses_a_time_loses_only_that_contrast(course):
 def test_scattered_times_are_a_line(course):
     course.obs["day"] = course.obs["day"] + 0.1 * course.obs["subject"].cat.codes
     tables = by_contrast(run(course, time_key="day"))
-    assert len(tables) == 4
+    assert list(tables) == ["treated vs control", "treated vs control per day", "any change with day"]
     slope = tables["treated vs control per day"]["log2fc"]
     assert np.polyfit(course.var["log2fc"], 10 * slope, 1)[0] == pytest.approx(1, abs=0.15)
+
+
+def test_conditions_that_each_subject_has_on_all_days_are_compared_by_subject():
+    adata = ssd.datasets.tissue_study(
+        paired=True, n_sections=3, n_cells=100, n_genes=150, mean_count=6, de_fraction=0, subject_sd=0.3
+    )
+    adata.obs["day"] = adata.obs["section"].str[-1]
+    table = run(adata, time_key="day")
+    assert (table["pval"][table["contrast"].str.contains("at day")] < 0.05).mean() < 0.09
 
 
 def test_many_visits_of_one_subject_are_no_replicates(course):

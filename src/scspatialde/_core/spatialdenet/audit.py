@@ -15,19 +15,19 @@ def primary_test(comparer: Comparer) -> tuple[Floats, Floats]:
     return overall.estimate, primary_pvalues(overall, comparer.part(ACTIVATION), comparer.part(COUNT))
 
 
-def planted_test(comparer: Comparer, effects: Floats, is_difference: bool, rng: np.random.Generator) -> Floats:
+def planted_test(comparer: Comparer, effects: Floats, is_slope: bool, rng: np.random.Generator) -> Floats:
     """Thin the counts so that each gene gets an effect in the design's only contrast; return the overall p-values.
 
-    Thinning every cell of a sample thins their sum, and leaves the field as it is. For a contrast that is no plain
-    difference, the effect lies between the samples that are furthest apart in it.
+    Thinning every cell of a sample thins their sum, and leaves the field as it is. For a slope, the
+    effect lies between the samples that are furthest apart in it.
     """
     rates = adjusted_rates(comparer.fitted)
-    thinned = _thin(comparer.fitted, comparer.design, effects, is_difference, rng)
+    thinned = _thin(comparer.fitted, comparer.design, effects, is_slope, rng)
     return comparer.overall(rates._replace(counts=thinned)).pval[:, 0]
 
 
-def _thin(fitted: Fitted, design: Design, effects: Floats, is_difference: bool, rng: np.random.Generator) -> Floats:
+def _thin(fitted: Fitted, design: Design, effects: Floats, is_slope: bool, rng: np.random.Generator) -> Floats:
     weights, counts = design.weights[:, 0], fitted.fits.counts
-    change = np.outer(effects, weights / (weights @ weights if is_difference else np.ptp(weights)))
+    change = np.outer(effects, weights / (np.ptp(weights) if is_slope else weights @ weights))
     kept = np.exp(change - change.max(axis=1, keepdims=True))
     return counts * kept if fitted.lognormal else rng.binomial(counts.astype(np.int64), kept).astype(np.float64)

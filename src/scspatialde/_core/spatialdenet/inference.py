@@ -36,6 +36,9 @@ SMALL_PANEL_SD = 4.0
 PART_BIAS_SD = 0.1
 #: Normalised values hide their depth. Their parts are biased by this share of the arms' difference in log detection.
 HIDDEN_DEPTH_SD = 0.5
+#: Where one arm is both dimmer and less detected, faint values are lost in it. That lowers a marker's mean by about
+#: this times its share of zeros times the smaller of the two differences.
+FAINT_STAIN_SD = 1.0
 
 
 class Tests(NamedTuple):
@@ -78,10 +81,14 @@ class Comparer:
         leftover_sd = max(leftover_sd, COARSE_LEFTOVER_SD / fitted.nodes_per_section)
         self.doubt = (leftover_sd * shift) ** 2 + np.outer(fits.field_sd**2, mismatch * length**2)
 
-        depth_bias = PART_BIAS_SD * np.log(fitted.depth / fitted.cells)
+        depth_shift = np.log(fitted.depth / fitted.cells) @ design.weights
+        part_bias = PART_BIAS_SD * depth_shift
         if fitted.lognormal:
-            depth_bias = HIDDEN_DEPTH_SD * np.log((fits.detected.sum(axis=0) + 1) / fitted.cells)
-        self.part_doubt = self.doubt + (PART_BIAS_SD * shift) ** 2 + (depth_bias @ design.weights) ** 2
+            detection_shift = np.log((fits.detected.sum(axis=0) + 1) / fitted.cells) @ design.weights
+            part_bias, zeros = HIDDEN_DEPTH_SD * detection_shift, 1 - fits.detected.sum(axis=1) / fitted.cells.sum()
+            lost = np.minimum(np.abs(detection_shift), np.abs(depth_shift)) * (detection_shift * depth_shift > 0)
+            self.doubt += (FAINT_STAIN_SD * np.outer(zeros, lost)) ** 2
+        self.part_doubt = self.doubt + (PART_BIAS_SD * shift) ** 2 + part_bias**2
 
     def overall(self, rates: Rates, *, intervals: bool = False) -> Contrasts:
         """Test the ``adjusted_rates``."""

@@ -24,12 +24,14 @@ def rank(matrix: Floats) -> int:
     return int(np.linalg.matrix_rank(matrix, rtol=TOLERANCE))
 
 
-def estimable(matrix: Floats, questions: Sequence[Floats], subject: Ints, group: Ints, slopes: Floats | None) -> Plan:
+def estimable(
+    matrix: Floats, questions: Sequence[Floats], subject: Ints, group: Ints, responses: tuple[Floats, ...]
+) -> Plan:
     """Reduce the matrix to full rank, and each question's rows to what it can estimate with replicates to spare."""
     left, values, right = np.linalg.svd(matrix, full_matrices=False)
     kept = values > TOLERANCE * values[0]
     left, values, right = left[:, kept], values[kept], right[kept]
-    design = Design(left, np.empty((0, len(values))), subject, group, slopes)
+    design = Design(left, np.empty((0, len(values))), subject, group, responses)
     # With one subject in each group there never were replicates, and the genes stand in for them.
     plain = design._replace(matrix=design.member)
     spent, spent_between = design.residual_df == 0 < plain.residual_df, design.between_df == 0 < plain.between_df

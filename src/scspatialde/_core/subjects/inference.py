@@ -11,8 +11,9 @@ from ..types import Bools, Floats
 from .composition import best_measured, sample_offsets, typical_effect
 from .elimination import merge_ratios
 from .groups import relative_variances
-from .regression import Design, anchor_slopes, fit_grid, variance_grid
-from .variance import learned_posterior, match_median, unreplicated_prior
+from .regression import Design, fit_grid, variance_grid
+from .responses import weigh_responses
+from .variance import centre_ratios, learned_posterior, match_median, unreplicated_prior
 
 INTERVAL_TAILS = (0.025, 0.975)
 MAX_STRATA, MIN_STRATUM_GENES = 3, 25
@@ -57,7 +58,7 @@ def compare_subjects(
     noise = np.maximum(noise, MIN_NOISE)
     if correct_composition:
         effects = effects - sample_offsets(effects, noise)
-    design = anchor_slopes(effects, design)
+    design = weigh_responses(effects, design)
     ratios, log_variances = variance_grid(design)
     relative = np.ones(len(design.group))
     if covariates is not None:
@@ -111,6 +112,10 @@ def _mixture(
     n_genes, n_contrasts = len(effects), len(design.contrasts)
     # With several ratios, the contrasts at all points would fill the memory. They get a second pass, in blocks.
     first = design if len(ratios) == 1 else design._replace(contrasts=design.contrasts[:0])
+    if len(ratios) > 1 and covariates is not None:
+        best = best_measured(noise)
+        rough = fit_grid(effects[best], noise[best], first, relative, ratios, log_variances[::2])
+        ratios = centre_ratios(ratios, rough.log_likelihood)
     grid = fit_grid(effects, noise, first, relative, ratios, log_variances)
     if covariates is None:
         posterior = softmax(grid.log_likelihood, axis=(1, 2)) + 1e-300

@@ -1,7 +1,7 @@
 """Generalised least squares of each gene's sample effects on the design, at every point of a grid of variances.
 
 A sample's effect has the variance ``noise + s2 * relative``: what its cells leave uncertain, and what samples differ
-by. The samples of one subject also share a level and, in long series, slopes. The variances of those are ratios to s2.
+by. The samples of one subject also share a level and, if they are many, responses. Their variances are ratios to s2.
 """
 
 from itertools import product
@@ -14,7 +14,7 @@ from .elimination import fit_genes
 
 LOG_VARIANCE_RANGE = (-12.0, 4.5)
 PAIRED_RATIOS = (0.0, 0.5, 2.0, 8.0, 32.0, 128.0)
-SLOPE_RATIOS = (0.0, 1.0, 8.0)
+RESPONSE_RATIOS = (0.0, 1.0, 4.0, 16.0, 64.0)
 #: A sample is on a side of a contrast if it has this share of the largest weight there.
 MIN_SIDE_WEIGHT = 0.1
 
@@ -29,8 +29,8 @@ class Design(NamedTuple):
     #: One a sample. The groups are what is compared, such as each condition at each time; their variances may differ.
     subject: Ints
     group: Ints
-    #: Samples by variables to which each subject may respond in its own way.
-    slopes: Floats | None = None
+    #: What each subject may respond to in its own way: a column for a slope, or indicators for a set of levels.
+    responses: tuple[Floats, ...] = ()
 
     @property
     def residual_df(self) -> int:
@@ -79,33 +79,11 @@ class GridFit(NamedTuple):
 
 
 def variance_grid(design: Design) -> tuple[Floats, Floats]:
-    """Return rows of ratios for the level and the slopes, and log variances spaced finely enough for the design."""
+    """Return rows of ratios for the level and the responses, and log variances spaced finely enough for the design."""
     paired = len(np.unique(design.subject)) < len(design.subject) and design.between_df > 0
-    ratios = product(
-        PAIRED_RATIOS if paired else [0.0], SLOPE_RATIOS if paired and design.slopes is not None else [0.0]
-    )
+    ratios = product(PAIRED_RATIOS if paired else [0.0], RESPONSE_RATIOS if paired and design.responses else [0.0])
     step = min(0.4, 1.5 * np.sqrt(2 / max(design.residual_df, 1)))
     return np.array(list(ratios)), np.arange(*LOG_VARIANCE_RANGE, step)
-
-
-def anchor_slopes(effects: Floats, design: Design) -> Design:
-    """Measure each slope's variable from where subjects differ least, as all genes show it.
-
-    Subjects that drift apart from a common start have levels and slopes that are correlated anywhere else.
-    """
-    if design.slopes is None:
-        return design
-    residuals = design.residuals(effects)
-    size = (residuals**2).mean(axis=1)
-    first, second = np.nonzero(np.equal.outer(design.subject, design.subject))
-    products = ((residuals.T / (size + np.median(size) + 1e-12)) @ residuals)[first, second]
-    slopes = design.slopes.copy()
-    for column in slopes.T:
-        terms = [np.ones(len(first)), first == second, column[first] + column[second], column[first] * column[second]]
-        *_, covariance, variance = np.linalg.lstsq(np.column_stack(terms), products)[0]
-        if variance > 0:
-            column += np.clip(covariance / variance, -column.max(), -column.min())
-    return design._replace(slopes=slopes)
 
 
 def fit_grid(
@@ -114,7 +92,7 @@ def fit_grid(
     """Fit all genes. ``effects`` and ``noise`` are genes by samples."""
     shape = len(effects), len(ratios), len(design.contrasts), len(log_variances)
     fit = GridFit(np.empty((*shape[:2], shape[3])), np.empty(shape), np.empty(shape))
-    own = np.column_stack([np.ones(len(relative)), *([] if design.slopes is None else design.slopes.T)])
+    own = np.column_stack([np.ones(len(relative)), *design.responses])
     by_column = ratios[:, np.minimum(np.arange(own.shape[1]), 1)]
     effects, noise, matrix, contrasts, own, by_column = (
         np.array(x, np.float64, order="C") for x in (effects, noise, design.matrix, design.contrasts, own, by_column)

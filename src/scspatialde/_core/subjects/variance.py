@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import brentq, minimize
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from ..types import Floats
 
@@ -68,6 +68,23 @@ def learned_posterior(log_likelihood: Floats, log_variances: Floats, covariates:
     likelihood *= shares[:, None]
     likelihood += 1e-300
     return np.divide(likelihood, likelihood.sum(axis=(1, 2), keepdims=True), out=likelihood)
+
+
+def centre_ratios(ratios: Floats, log_likelihood: Floats) -> Floats:
+    """Move the grid of ratios, so that one of its points lies where the likelihood of all genes peaks.
+
+    Its steps are fourfold. Where all genes have much the same ratio, the nearest point could be off twofold for all.
+    """
+    total, centred = logsumexp(log_likelihood, axis=2).sum(axis=0), ratios.copy()
+    for column, other in [(0, 1), (1, 0)]:
+        line = np.flatnonzero((ratios[:, other] == ratios[total.argmax(), other]) & (ratios[:, column] > 0))
+        if ratios[total.argmax(), column] > 0:
+            peak, steps = total[line].argmax(), np.log(ratios[line, column])
+            around = np.clip(peak, 1, len(line) - 2) + np.arange(-1, 2)
+            bend, slope, _ = np.polyfit(steps[around] - steps[peak], total[line[around]], 2)
+            if bend < 0:
+                centred[:, column] *= np.clip(np.exp(-slope / (2 * bend)), 0.5, 2)
+    return centred
 
 
 def unreplicated_prior(pvalues: Floats, log_variances: Floats) -> Floats:

@@ -16,6 +16,8 @@ from ..types import Floats, Ints
 
 #: Only this many of the most precise genes are fitted.
 MAX_GENES = 1000
+#: Of a gene's sum, as when one cell has a third of it. The ratio of such a gene is chance, yet would steer the search.
+MAX_SQUARED_CV = 0.1
 #: Changes have at least this scale, and three times the peak's own width, or they could not be told from it.
 MIN_CHANGE_SCALE = 0.3
 #: Genes added to the unchanged, the rising and the falling, as a prior. It keeps the peak central on small panels.
@@ -32,7 +34,9 @@ def unchanged_ratio(counts: Floats, scatter: Floats, n_cells: Ints) -> tuple[flo
     """
     share = counts.sum(axis=0) / counts.sum()
     # Chosen by expected counts, so that neither group is favoured.
-    measured = np.flatnonzero(counts.sum(axis=1) * share.min() >= MIN_EXPECTED_FOR_RATIO)
+    sums = counts.sum(axis=1)
+    steady = scatter.sum(axis=1) <= MAX_SQUARED_CV * sums**2
+    measured = np.flatnonzero(steady & (sums * share.min() >= MIN_EXPECTED_FOR_RATIO))
     if len(measured) < MIN_GENES_FOR_MEDIAN:
         return np.nan, np.ones(len(counts))
 

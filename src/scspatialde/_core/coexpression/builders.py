@@ -73,7 +73,7 @@ def build(cells: Cells, settings: Settings, find_neighbors: FindNeighbors, seed:
     elif settings.method == "wgcna":
         found = _correlate(expression, settings)
     elif settings.method == "hdwgcna":
-        found = _hdwgcna(cells, expression, settings, find_neighbors, np.random.default_rng(seed))
+        found = _hdwgcna(cells, expression, settings, find_neighbors, seed)
     else:
         found, clusters = _spacex(cells, settings)
     # Dividing by depth makes a constant gene vary, but only with the depth.
@@ -112,7 +112,7 @@ def _smoothie(cells: Cells, expression: csr_array, settings: Settings) -> Correl
 
 
 def _hdwgcna(
-    cells: Cells, expression: csr_array, settings: Settings, find_neighbors: FindNeighbors, rng: np.random.Generator
+    cells: Cells, expression: csr_array, settings: Settings, find_neighbors: FindNeighbors, seed: int
 ) -> Correlation:
     groups = members(cells.section * (cells.cluster.max() + 1) + cells.cluster)
     groups = [rows for rows in groups if len(rows) >= 2 * settings.metacell_size]
@@ -124,7 +124,10 @@ def _hdwgcna(
         "max_shared": settings.max_shared,
         "max_metacells": settings.max_metacells,
     }
-    metacells = np.vstack([rows[choose_metacells(positions[rows], finder, rng, **limits)] for rows in groups])
+    # Each group starts from the seed, so that the names of sections and clusters do not matter.
+    metacells = np.vstack(
+        [rows[choose_metacells(positions[rows], finder, np.random.default_rng(seed), **limits)] for rows in groups]
+    )
     average = averaging_matrix(metacells, len(positions))
     return _correlate(_normalise(average @ cells.values, average @ cells.depth, settings), settings)
 

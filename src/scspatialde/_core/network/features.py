@@ -6,6 +6,7 @@ from ..types import Floats, Ints
 from .alignment import align_sections, robust_projection
 
 MAX_GENES = 2000
+DECIMALS = 8
 #: With fewer genes than this for each component, a gene would be adjusted for by itself.
 GENES_PER_COMPONENT = 4
 #: Variance of a log profile that deeper counting does not remove; it keeps abundant genes from outweighing the rest.
@@ -78,4 +79,7 @@ def _standardise(features: Floats) -> Floats:
     if features.shape[1] == 0:
         return np.zeros((len(features), 1))
     centred = features - features.mean(axis=0)
-    return np.ascontiguousarray(centred / np.sqrt(centred.var(axis=0).sum()))
+    # Alignment lays sections of one node on top of each other. Neither rounding errors nor the arbitrary sign of a
+    # component may then decide which of them are linked.
+    signs = np.where((centred**3).sum(axis=0) < 0, -1, 1)
+    return np.ascontiguousarray((signs * centred / np.sqrt(centred.var(axis=0).sum())).round(DECIMALS))

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .counts import check_gene_names
 from .options import FORMAT_VERSION, check_adata, suggest
+from .results import check_format
 
 NETWORK_KEY = "network"
 #: The column of ``var`` with each gene's row in the networks, which anndata does not subset by gene.
@@ -53,6 +55,8 @@ def builder_of(cohort: AnnData, key: str) -> dict[str, Any]:
 def read_networks(cohort: AnnData, key: str, genes: pd.Index | None = None) -> np.ndarray:
     """Return checked networks of the ``genes``, or of ``var_names``. They may share memory with the user's."""
     check_adata(cohort)
+    check_gene_names(cohort)
+    check_format(cohort.uns.get("coexpression"), "coexpression")
     stored = [name for name, value in cohort.obsm.items() if np.ndim(value) == 3]
     if key not in stored:
         remedy = (

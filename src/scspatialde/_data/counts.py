@@ -11,6 +11,7 @@ from .._core.counts import Survey, survey
 from .._core.tiles import Matrix
 from .._core.types import Bools, Floats
 from .labels import read_column
+from .limits import check_magnitude
 from .options import logger, suggest
 
 #: Sums of larger numbers would not be exact, and no instrument gives them.
@@ -84,6 +85,7 @@ def read_values(adata: AnnData, layer: str | None) -> tuple[Matrix, Survey]:
         raise ValueError(f"{name} holds NaN or infinite values. Remove those cells or genes, or fill the values in.")
     if found.smallest == found.largest == 0:
         raise ValueError(f"{name} holds only zeros. Pass the `layer` with the measurements.")
+    check_magnitude(max(found.largest, -found.smallest), name)
     return matrix, found
 
 

@@ -11,6 +11,8 @@ from .._core.bsnmani.fit import Settings
 from .._core.bsnmani.networks import pack
 from .._core.types import Floats, Ints
 from .cohort import POSITION, read_networks
+from .counts import check_gene_names
+from .limits import check_magnitude
 from .options import check_count, check_key, check_variant, suggest
 from .results import check_format
 
@@ -46,6 +48,7 @@ def read_edges(cohort: AnnData, key: str, rows: Ints | None = None) -> Floats:
             raise ValueError(f"{names[first]!r} and {names[number]!r} have the same network. Keep each subject once.")
     if len(seen) < 2:
         raise ValueError(f"The networks in `obsm[{key!r}]` have no edges, so there is nothing to learn.")
+    check_magnitude(max(edges.max(), -edges.min()), f"`obsm[{key!r}]`")
     return edges
 
 
@@ -61,6 +64,7 @@ def module_names(n_modules: int) -> list[str]:
 
 def fitted_genes(cohort: AnnData, info: Mapping[str, Any]) -> pd.Index:
     """Return the genes of a fit, under the names that they have now if they are still in the cohort."""
+    check_gene_names(cohort)
     positions = info["projection"]["positions"]
     current = dict(zip(cohort.var.get(POSITION, []), cohort.var_names, strict=False))
     stored = info["subnetworks"]["gene"].iloc[: len(positions)]
@@ -84,15 +88,15 @@ def check_free(cohort: AnnData, key: str, tool: str, slots: Mapping[str, str]) -
 
 def read_fit(cohort: AnnData, key: str, tool: str) -> dict[str, Any]:
     """Return ``uns[key]``, or say which call makes it."""
-    if tool_of(info := cohort.uns.get(key)) != tool:
+    check_format(info := cohort.uns.get(key), key)
+    if tool_of(info) != tool:
         stored = [name for name, value in cohort.uns.items() if tool_of(value) == tool]
         remedy = f"Or pass another `key`. {suggest(key, stored)}" if stored else ""
         raise KeyError(f"No results of `tl.{tool}` under {key!r}. Run it first. {remedy}".strip())
-    check_format(info, key)
     return dict(info)
 
 
 def tool_of(value: object) -> str | None:
     """Return the tool that wrote an entry of ``uns``, if any did."""
     is_ours = isinstance(value, Mapping) and "format_version" in value
-    return value["params"].get("tool") if is_ours and isinstance(value, Mapping) else None
+    return value.get("params", {}).get("tool") if is_ours and isinstance(value, Mapping) else None

@@ -49,7 +49,9 @@ def read_labels(adata: AnnData, key: str, argument: str, mask: Bools | None = No
 def label_text(label: object) -> str:
     """Write a label as text, without stray spaces or the digits that only its storage as a float adds."""
     if isinstance(label, float | np.floating):
-        return str(int(label)) if float(label).is_integer() else f"{label:.7g}"
+        # Large numbers keep three decimals, so that ids such as 20240131.1 and 20240131.2 stay apart.
+        digits = max(7, len(f"{abs(label):.0f}") + 3)
+        return str(int(label)) if float(label).is_integer() else f"{label:.{digits}g}"
     return str(label).strip()
 
 

@@ -13,6 +13,7 @@ from .._core.types import Floats, Ints
 from .counts import Counts, Family, read_family
 from .labels import Labels, read_labels
 from .options import FORMAT_VERSION
+from .results import check_format
 from .space import read_coordinates
 
 
@@ -89,7 +90,7 @@ def write_network(adata: AnnData, key: str, network: Network) -> None:
 
 def stored_network(adata: AnnData, key: str) -> dict[str, Any]:
     """Return ``uns[key]`` if it is a network, or else nothing."""
-    stored = adata.uns.get(key)
+    check_format(stored := adata.uns.get(key), key)
     return dict(stored) if isinstance(stored, dict) and "checksum" in stored else {}
 
 

@@ -18,6 +18,7 @@ from .._core.degman.change import CHANGES
 from .._core.degman.laws import FAMILIES
 from .._core.degman.permutation import METHODS
 from .._core.spatialdenet.causes import CAUSES
+from .counts import check_gene_names
 from .labels import find_label
 from .options import FORMAT_VERSION, check_key, logger, suggest
 from .ranking import LIMITS, RECORDS, scanpy_entries
@@ -130,20 +131,20 @@ def write_info(adata: AnnData, key: str, **entries: Any) -> None:
     adata.uns[key] = {"format_version": FORMAT_VERSION, **stored}
 
 
-def check_format(info: Mapping[str, Any], key: str) -> None:
-    """Refuse results of a later format."""
-    if info["format_version"] > FORMAT_VERSION:
+def check_format(info: object, key: str) -> None:
+    """Refuse results of a later format. Nothing else of their layout is known, so this check comes first."""
+    if isinstance(info, Mapping) and info.get("format_version", 0) > FORMAT_VERSION:
         raise ValueError(f"The results under {key!r} were written by a newer scspatialde. Upgrade to read them.")
 
 
 def read_info(adata: AnnData, key: str, tool: str | None = None) -> dict[str, Any]:
     """Return ``uns[key]``, or say which call makes it. ``tool`` is the one that must have written it, if any."""
-    if not _is_result(adata.uns.get(key)):
+    check_format(info := adata.uns.get(key), key)
+    if not _is_result(info):
         stored = [name for name, value in adata.uns.items() if _is_result(value)]
         remedy = f"Or pass another `key`. {suggest(key, stored)}" if stored else ""
         needed = tool or ("degman" if key == "degman" else "spatialdenet")
         raise KeyError(f"No results under {key!r}. Run `scspatialde.tl.{needed}` first. {remedy}".strip())
-    check_format(info := adata.uns[key], key)
     if tool not in (None, writer := info["params"]["tool"]):
         raise ValueError(f"This needs results of `tl.{tool}`; those under {key!r} are of `tl.{writer}`.")
     return dict(info)
@@ -170,6 +171,7 @@ def gene_positions(adata: AnnData, genes: Sequence[str]) -> np.ndarray:
     """Return where the genes are in ``var_names``, or name the nearest to one that is not there."""
     if wrong := [gene for gene in genes if not isinstance(gene, str)]:
         raise TypeError(f"Expected the name of one gene, not {wrong[0]!r}.")
+    check_gene_names(adata)
     positions = adata.var_names.get_indexer(genes)
     if (positions < 0).any():
         unknown = genes[positions.argmin()]

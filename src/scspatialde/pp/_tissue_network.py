@@ -15,6 +15,7 @@ from .._core.network.links import join_components, nearest_links
 from .._core.network.partition import choose_n_nodes, cut_section
 from .._core.types import Floats, Ints
 from .._data.counts import Family
+from .._data.limits import check_memory
 from .._data.network import Network, Tissue, checksum, read_network, read_tissue, stored_network, write_network
 from .._data.options import Variant, check_count, check_key, check_variant, logger, read_adata
 from .._data.space import distinct_positions, nearest_edges, read_graph, stored_edges
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from spatialdata import SpatialData
 
 MAX_NODES = 20_000
+#: The search's result, and the sparse matrices that are made from it.
+BYTES_PER_LINK = 64
 DEFAULT_KEYS = {"default": "tissue_network", "published": "tissue_network_published"}
 DEFAULT_PARAMS = {"n_nodes": None, "n_neighbors": 8, "n_pcs": 10, "connectivity_key": None}
 
@@ -131,7 +134,7 @@ def _check_network_key(adata: AnnData, key: str, argument: str) -> None:
 
 
 def _build(adata: AnnData, tissue: Tissue, params: dict[str, Any]) -> Network:
-    node = _cut_parts(tissue, read_graph(adata, params["connectivity_key"]), params["n_nodes"])
+    node = _cut_parts(tissue, read_graph(adata, params["connectivity_key"]), params["n_nodes"], params["n_neighbors"])
     member = np.empty(node.max() + 1, dtype=np.int64)
     member[node[node >= 0]] = np.flatnonzero(node >= 0)
     section = tissue.section.codes[member]
@@ -151,12 +154,13 @@ def _build(adata: AnnData, tissue: Tissue, params: dict[str, Any]) -> Network:
     return Network(node, nodes, features, links, params, checksum(tissue, node))
 
 
-def _cut_parts(tissue: Tissue, graph: csr_array | None, n_nodes: int | None) -> Ints:
+def _cut_parts(tissue: Tissue, graph: csr_array | None, n_nodes: int | None, n_neighbors: int) -> Ints:
     """Return each cell's node. The nodes of a part are numbered in a run."""
     parts = [cells for code, cells in pd.Series(tissue.part).groupby(tissue.part).indices.items() if code >= 0]
     n_cells, n_counts = np.array([(len(cells), tissue.counts.totals[cells].sum()) for cells in parts]).T
     wanted = choose_n_nodes(n_cells, n_counts) if n_nodes is None else np.minimum(n_nodes, n_cells).astype(np.int64)
-    _check_size(int(wanted.sum()))
+    n_genes = tissue.counts.matrix.shape[1]
+    _check_size(int(wanted.sum()), n_genes, n_neighbors)
 
     node, n_made = np.full(len(tissue.xy), -1), 0
     # In the order of their sizes, so that renaming a section changes no result.
@@ -164,7 +168,7 @@ def _cut_parts(tissue: Tissue, graph: csr_array | None, n_nodes: int | None) -> 
         labels = _cut(tissue.xy, parts[index], graph, wanted[index])
         node[parts[index]] = n_made + labels
         n_made += int(labels.max()) + 1
-        _check_size(n_made)
+        _check_size(n_made, n_genes, n_neighbors)
     return node
 
 
@@ -178,9 +182,14 @@ def _cut(xy: Floats, cells: Ints, graph: csr_array | None, n_nodes: int) -> Ints
     return cut_section(positions, nearest_edges(positions), n_nodes)[position]
 
 
-def _check_size(n_nodes: int) -> None:
+def _check_size(n_nodes: int, n_genes: int, n_neighbors: int) -> None:
     if n_nodes > MAX_NODES:
         raise ValueError(
             f"The network would have at least {n_nodes:,} nodes, and the limit is {MAX_NODES:,}. Every section and "
             "every separate piece of tissue needs one: check `library_key`, or lower `n_nodes`."
         )
+    check_memory(
+        n_nodes * (8 * n_genes + BYTES_PER_LINK * min(n_neighbors, n_nodes)),
+        f"A network of {n_nodes:,} nodes with {n_genes:,} genes and {n_neighbors:,} neighbours each",
+        "Lower `n_nodes` or `n_neighbors`, or drop rarely detected genes from the object.",
+    )

@@ -31,6 +31,7 @@ from .._data.design import (
 )
 from .._data.formula import build_formula, read_names
 from .._data.labels import read_column, read_mask
+from .._data.limits import check_tables
 from .._data.linear_model import LinearModel
 from .._data.options import Variant, check_count, check_variant, logger, read_adata, resolve_n_jobs
 from .._data.questions import ask
@@ -160,6 +161,7 @@ def degman(
     replicates = subject_key if settings.by_subject else None
     study = read_study(adata, condition_key, reference, replicates, split_by, chosen_cells, allow_rest=True)
     check_comparisons(len(study.split.names), len(study.condition.names) - 1)
+    check_tables(adata.n_vars, len(study.split.names) * (len(study.condition.names) - 1))
     if covariates := read_names(covariates, "covariates"):
         variables = _read_covariates(adata, study, condition_key, replicates, covariates)
         study = variables.study

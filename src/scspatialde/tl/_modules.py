@@ -6,6 +6,7 @@ from anndata import AnnData
 from threadpoolctl import threadpool_limits
 
 from .._core.bsnmani.modules import Modules, find_modules
+from .._data.counts import check_gene_names
 from .._data.fits import MIN_GENES, check_free, fit_checksum, module_names, read_fit
 from .._data.options import check_adata, check_count, logger
 from .._data.results import read_varm, write_info
@@ -65,6 +66,7 @@ def modules(
     """
     started = time.perf_counter()
     check_adata(cohort)
+    check_gene_names(cohort)
     info, u = read_fit(cohort, key, "bsnmani"), np.asarray(read_varm(cohort, key))
     check_free(cohort, key_added, "modules", {key_added: "varm"})
     n_neighbors = int(np.clip(cohort.n_vars // 5, 2, MAX_NEIGHBORS)) if n_neighbors is None else n_neighbors

@@ -39,14 +39,20 @@ def test_activation_part_matches_scipy(logit, detected):
     np.testing.assert_allclose(activation_part(logit, 20.0, float(detected)), expected, atol=1e-9)
 
 
+def knots_of(node, sample, log_depth):
+    """Of the cells that have a sample, without covariates."""
+    rows = np.flatnonzero(sample >= 0)
+    return place_knots(rows, node[rows], sample[rows], log_depth[rows], np.empty((len(rows), 0)), np.zeros_like(rows))
+
+
 @given(st.integers(0, 1000), st.integers(1, 200), st.sampled_from([1, 2, 3, 1000]), st.floats(0.01, 3))
 def test_knots_reproduce_every_cubic_in_log_depth(seed, n_cells, n_depths, spread_of_depth):
     rng = np.random.default_rng(seed)
     log_depth = rng.choice(rng.normal(0, spread_of_depth, n_depths), n_cells)
     node, sample = rng.integers(3, size=n_cells), np.append(0, rng.integers(-1, 2, size=n_cells - 1))
     counts = rng.poisson(1.0, (n_cells, 5)).astype(np.float32)
-    patches, spread = place_knots(node, sample, log_depth)
-    sums = sum_genes(sparse.csr_array(counts), slice(2, 4), spread, len(patches.node))
+    patches, spread = knots_of(node, sample, log_depth)
+    sums = sum_genes(sparse.csr_array(counts), slice(2, 4), spread, len(patches.node), False)
 
     cubic, chosen = np.polynomial.Polynomial(rng.normal(size=4)), (node == 1) & (sample == 0)
     at_knots = cubic(patches.log_depth) * ((patches.node == 1) & (patches.sample == 0))[:, None]
@@ -62,7 +68,7 @@ def test_knots_reproduce_every_cubic_in_log_depth(seed, n_cells, n_depths, sprea
 def test_histogram_serves_the_gamma_terms_of_large_counts():
     counts = np.ceil(np.random.default_rng(0).lognormal(5, 2, (3000, 1))).astype(np.float32)
     zeros = np.zeros(len(counts), dtype=int)
-    _, spread = place_knots(zeros, zeros, zeros * 1.0)
-    histogram = sum_genes(sparse.csr_array(counts), slice(0, 1), spread, 1).histogram[0]
+    _, spread = knots_of(zeros, zeros, zeros * 1.0)
+    histogram = sum_genes(sparse.csr_array(counts), slice(0, 1), spread, 1, False).histogram[0]
     exact = 2 * (special.digamma(counts.astype(float) + 2) - special.digamma(2)).sum()
     assert gamma_terms(histogram, 2.0)[1] == pytest.approx(exact, abs=0.5)

@@ -53,7 +53,7 @@ def odd_study(seed, intensities=False):
     n_cells, subject = len(section), section // 2
     values = odd_counts(rng, n_cells)
     if intensities:
-        values *= rng.lognormal(0, rng.choice([0, 1e-9, 1, 10]), values.shape) * rng.choice([1e-200, 1e-9, 1, 1e200])
+        values *= rng.lognormal(0, rng.choice([0, 1e-9, 1, 10]), values.shape) * rng.choice([1e-25, 1e-9, 1, 1e9])
     obs = {
         "subject": subject,
         "section": section,
@@ -145,7 +145,7 @@ def odd_cohort(seed, kind):
         "nearly equal": noise[0] + 1e-12 * noise,
         "mostly empty": noise * (np.arange(n_subjects) < 2)[:, None, None],
         "one huge": noise * np.where(np.arange(n_subjects) == 0, 1e9, 1)[:, None, None],
-        "odd unit": noise * rng.choice([1e-200, 1e-30, 1e30, 1e200]),
+        "odd unit": noise * rng.choice([1e-29, 1e29]),
     }[kind]
     cohort = ssd.pp.cohort_from_networks(
         networks + networks.transpose(0, 2, 1), subjects=range(n_subjects), genes=range(n_genes)

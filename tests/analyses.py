@@ -32,7 +32,7 @@ def in_regions(adata, by_region, **options):
 
 def contrast(adata, **options):
     run(adata, time_key="day", **options)
-    ssd.tl.contrast(adata, at={"day": 7}, design="~ condition + day", n_jobs=options.get("n_jobs"))
+    ssd.tl.contrast(adata, at={"day": 7}, design="~ day * condition", n_jobs=options.get("n_jobs"))
     return ssd.get.de_results(adata, "contrast").set_index("gene")
 
 

@@ -33,6 +33,14 @@ def wide(n_subjects, n_genes, n_kinds=1, n_cells=10):
 
 networks = partial(ssd.pp.coexpression, subject_key="subject", library_key="section", min_cells=1)
 tissue_network = partial(ssd.pp.tissue_network, library_key="section")
+
+
+def with_many_fields():
+    adata = wide(2, 5000, n_kinds=500)
+    tissue_network(adata, n_nodes=1000)
+    run(adata, split_by="kind")
+
+
 #: What the refusal says, and the call.
 CASES = {
     "20,000 genes for 200 subjects need 596.0 GB": lambda: networks(wide(200, 20_000)),
@@ -45,6 +53,9 @@ CASES = {
     "form 600 samples": lambda: run(wide(600, 20_000)),
     "6,000 comparisons": lambda: degman(wide(2, 20_000, n_kinds=6000), split_by="kind"),
     "30,000 genes in 4,000 comparisons": lambda: degman(wide(2, 30_000, n_kinds=4000), split_by="kind"),
+    "fits of 20,000 genes in 1 splits .* 400 samples": lambda: run(wide(400, 20_000)),
+    "fits of 5,000 genes in 500 splits .* 2,000 nodes": with_many_fields,
+    "tables of 30,000 genes in 2,000": lambda: run(wide(2, 30_000, n_kinds=2000), split_by="kind"),
     "The draws would need": lambda: ssd.tl.bsnmani(small_cohort(), n_draws=10**8),
 }
 

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from .._data.design import check_comparisons
 from .._data.formula import read_names
+from .._data.limits import check_tables
 from .._data.linear_model import LinearModel
 from .._data.options import read_adata, resolve_n_jobs
 from .._data.questions import ask, default_questions, is_categorical
@@ -97,6 +98,7 @@ def contrast(
             reference = fit.table[condition].cat.categories[0]
         questions = ask(fit.table, formula, names, compared=compared, reference=reference, at=at)
     check_comparisons(max(len(fit.splits), len(fit.regions)), len(questions))
+    check_tables(len(fit.chosen), (len(fit.splits) + len(fit.regions)) * len(questions))
     model = LinearModel(formula, fit.table, fit.subject, questions, time)
     model.check(condition)
 

@@ -20,6 +20,7 @@ from .._data.counts import Family, check_gene_names, read_size_factors
 from .._data.design import Split, check_comparisons, check_testable, count_left_out, make_splits, read_study
 from .._data.formula import build_formula, read_names
 from .._data.labels import Labels, read_column, read_labels, read_mask
+from .._data.limits import check_fits, check_tables
 from .._data.linear_model import LinearModel
 from .._data.network import Network, read_tissue, write_network
 from .._data.options import Variant, check_variant, logger, read_adata, resolve_n_jobs
@@ -189,12 +190,17 @@ def spatialdenet(
     region = read_labels(adata, by_region, "by_region", usable) if isinstance(by_region, str) else None
     n_regions = len(region.names) if region is not None else MAX_COMMUNITIES if by_region else 1
     check_comparisons(len(splits) * n_regions, len(model.questions))
+    # Each region may have cells of all the samples of its split.
+    n_samples = [len(split.samples) for split in splits] * (1 + n_regions * bool(by_region))
+    check_tables(adata.n_vars, len(n_samples) * len(model.questions))
+    check_fits(adata.n_vars, n_samples)
 
     new_obs: dict[str, Labels] = {}
     regions: list[FittedSplit] = []
     region_fields: list[Field] = []
     with threadpool_limits(1):  # The threads are ours, each with its own genes.
         network = fitting_network(adata, network_key, tissue, variant, connectivity_key)
+        check_fits(adata.n_vars, n_samples, len(network.nodes))
         cells = Cells(tissue.counts.matrix, depth, tissue.section.codes, tissue.part, network.node, variables.of_cells)
         fitter = Fitter(cells, network, model, settings)
         fitted, fields = fitter.fit_all(splits, rows)

@@ -95,7 +95,7 @@ def test_n_jobs_bounds_the_threads(name, monkeypatch):
     assert max(sizes) <= 2
 
 
-@pytest.mark.parametrize("name", sorted(set(TOOLS) - {"tissue_network", "contrast", "audit", "enrich"}))
+@pytest.mark.parametrize("name", sorted(set(TOOLS) - {"tissue_network"}))
 @pytest.mark.filterwarnings("ignore:Variable names are not unique")
 def test_repeated_gene_names_are_refused_with_the_fix(name):
     kind, tool, _ = TOOLS[name]

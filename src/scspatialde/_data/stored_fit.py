@@ -13,6 +13,7 @@ from anndata import AnnData
 from .._core.spatialdenet.evidence import Fitted
 from .._core.spatialdenet.fit import Fits
 from .._core.types import Bools, Floats, Ints
+from .counts import check_gene_names
 from .formula import Formula, build_formula, read_names
 from .options import suggest
 from .questions import is_categorical
@@ -66,6 +67,7 @@ def pack_fit(fit: StudyFit) -> dict[str, Any]:
 
 def read_fit(adata: AnnData, key: str) -> tuple[StudyFit, dict[str, Any], Ints]:
     """Return the fit, the rest of ``uns[key]``, and where each of the object's genes is in the fit."""
+    check_gene_names(adata)
     info = read_info(adata, key, "spatialdenet")
     if source := info["params"].get("fit_key") or info["params"].get("whole_key"):
         raise ValueError(f"{key!r} holds further results of a fit. Pass the fit's own `key={source!r}`.")

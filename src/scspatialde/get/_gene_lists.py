@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.types import Bools
+from .._data.counts import check_gene_names
 from .._data.fits import read_fit, tool_of
 from .._data.results import Status, read_info
 from ._cohort_results import modules, subnetworks
@@ -31,6 +32,7 @@ class GeneLists(NamedTuple):
 
 def gene_lists(adata: AnnData, key: str, fdr: float | None) -> GeneLists:
     """Return the lists of the results under ``key``, as they are now."""
+    check_gene_names(adata)
     tool = tool_of(adata.uns.get(key)) or key
     if tool == "modules":
         found = [*_modules(adata, key), *_subnetworks(adata, adata.uns[key]["params"]["key"])]

@@ -216,6 +216,12 @@ def test_a_type_or_region_that_one_arm_lacks_gets_a_status(adata, name):
     assert (table["split"] == "rare").any()
 
 
+def test_regions_that_cannot_be_tested_are_reported(adata, caplog):
+    adata.obs["zone"] = adata.obs["condition"]
+    assert (run(adata, by_region="zone")["status"] == "ok").all()
+    assert "no results by region" in caplog.text
+
+
 @pytest.mark.parametrize("name", ["splits", "communities", "lognormal"])
 def test_rotated_coordinates_in_three_dimensions(adata, name):
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]

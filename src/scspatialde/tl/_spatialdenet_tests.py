@@ -17,6 +17,7 @@ from .._core.subjects.estimability import Plan
 from .._core.types import Floats, Ints
 from .._data.design import side_sizes
 from .._data.linear_model import LinearModel
+from .._data.options import logger
 from .._data.results import Collected, fill_untested, warn_if_unreplicated, write_results
 from .._data.stored_fit import FittedSplit, StudyFit
 from ._spatialdenet_table import LOG2, SIDES, join_pvalues, make_table
@@ -60,6 +61,10 @@ def answer(fit: StudyFit, model: LinearModel, options: Options) -> tuple[Collect
     results = _collect(wholes, fit)
     warn_if_unreplicated(results.info["comparisons"], results.tables)
     if not any(table is not None and table["pval"].notna().any() for each in regions for table in each.tables):
+        if regions:
+            logger.warning(
+                "There are no results by region: none has enough cells in two conditions. Use fewer regions."
+            )
         return results, None
     results.info["region_shares"] = pd.concat(shares)
     return results, _collect(regions, fit)

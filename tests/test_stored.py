@@ -123,6 +123,7 @@ def test_every_result_follows_its_genes_and_patients(kind):
         ("study", "spatialdenet", lambda adata: ssd.tl.enrich(adata, gene_sets(adata))),
         ("study", "contrast", lambda adata: ssd.get.de_results(adata, "contrast")),
         ("study", "degman", lambda adata: ssd.get.de_results(adata, "degman")),
+        ("study", "audit", ssd.get.audit),
         ("study", "enrich", ssd.get.enrichment),
         ("cohort", "coexpression", ssd.get.networks),
         ("cohort", "coexpression", ssd.tl.bsnmani),
@@ -140,10 +141,3 @@ def test_a_later_format_is_refused(kind, key, use, layout):
     with pytest.raises(ValueError, match=f"'{key}'.*newer scspatialde"):
         use(adata)
     assert fingerprint(adata) == before
-
-
-def test_an_audit_of_a_later_format_is_refused():
-    adata = analysed("study")
-    adata.uns["audit"]["format_version"] += 1
-    with pytest.raises(ValueError, match="newer scspatialde"):
-        ssd.get.audit(adata)

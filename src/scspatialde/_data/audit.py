@@ -36,9 +36,9 @@ def write_audit(
 
 def read_audit(adata: AnnData, key: str) -> dict[str, Any]:
     """Return ``uns[key]``, or say which call makes it."""
+    check_format(adata.uns.get(key), key)
     if not _is_audit(adata.uns.get(key)):
         raise KeyError(f"No audit under {key!r}. Run `scspatialde.tl.audit` first, or pass its `key_added` as `key`.")
-    check_format(adata.uns[key], key)
     params = adata.uns[key]["params"]
     if params["fit_key"] in adata.uns and adata.uns[params["fit_key"]].get("fit_checksum") != params["fit_checksum"]:
         raise ValueError(f"The results under {params['fit_key']!r} changed after their audit. Run `tl.audit` again.")

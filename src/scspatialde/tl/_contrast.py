@@ -14,7 +14,8 @@ from .._data.options import read_adata, resolve_n_jobs
 from .._data.questions import ask, default_questions, is_categorical
 from .._data.results import check_result_key
 from .._data.stored_fit import read_fit, stored_formula
-from ._spatialdenet_tests import Options, answer, check_threshold, of_genes, regions_key, write_answers
+from ._spatialdenet_answers import Options
+from ._spatialdenet_tests import answer, check_threshold, of_genes, regions_key, write_answers
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData

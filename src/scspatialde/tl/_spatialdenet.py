@@ -11,7 +11,7 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from .._core.network.coarsening import MAX_COMMUNITIES, communities
+from .._core.network.coarsening import MAX_COMMUNITIES
 from .._core.spatialdenet.analysis import Cells, Settings
 from .._core.spatialdenet.fit import Field
 from .._core.types import Bools, Ints
@@ -22,16 +22,18 @@ from .._data.formula import build_formula, read_names
 from .._data.labels import Labels, read_column, read_labels, read_mask
 from .._data.limits import check_fits, check_tables
 from .._data.linear_model import LinearModel
-from .._data.network import Network, read_tissue, write_network
+from .._data.network import read_tissue, write_network
 from .._data.options import Variant, check_variant, logger, read_adata, resolve_n_jobs
 from .._data.questions import default_questions, is_categorical
 from .._data.results import check_result_key
 from .._data.stored_fit import FittedSplit, StudyFit, pack_fit
 from .._data.variables import Variables, read_variables, sample_table
 from ..pp._tissue_network import DEFAULT_KEYS, fitting_network
-from ._spatialdenet_fit import Fitter, cross_with_regions, neighbor_totals, place_regions
+from ._spatialdenet_answers import Options
+from ._spatialdenet_fit import Fitter, neighbor_totals
+from ._spatialdenet_regions import cross_with_regions, find_communities, place_regions
 from ._spatialdenet_table import LOG2
-from ._spatialdenet_tests import Options, answer, check_threshold, regions_key, write_answers
+from ._spatialdenet_tests import answer, check_threshold, regions_key, write_answers
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -209,7 +211,7 @@ def spatialdenet(
             fitted = [each._replace(neighbors=totals) for each, totals in zip(fitted, around, strict=True)]
         if by_region:
             if region is None:
-                region = new_obs[f"{key_added}_region"] = _communities(network)
+                region = new_obs[f"{key_added}_region"] = find_communities(network)
             crossed, parts = cross_with_regions(variables.study, splits, region, split_by is not None)
             if split_by is not None:
                 new_obs[regions_key(key_added)] = crossed
@@ -287,8 +289,3 @@ def _plan(
     model = LinearModel(variables.formula, table, subject, questions, time_key)
     model.check(condition_key)
     return splits, model, rows
-
-
-def _communities(network: Network) -> Labels:
-    community = communities(network.features, network.links, network.nodes["n_cells"].to_numpy())
-    return Labels(np.append(community, -1)[network.node], [f"region {n + 1}" for n in range(community.max() + 1)])

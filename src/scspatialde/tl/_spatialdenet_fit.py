@@ -8,8 +8,8 @@ from .._core.spatialdenet.analysis import Cells, Settings, fit_published, fit_sa
 from .._core.spatialdenet.fit import Field
 from .._core.spatialdenet.spillover import Neighbors
 from .._core.types import Floats, Ints
-from .._data.design import Split, Study, make_splits
-from .._data.labels import Labels, label_text
+from .._data.design import Split
+from .._data.labels import label_text
 from .._data.linear_model import LinearModel
 from .._data.network import Network, Tissue
 from .._data.space import nearest_edges
@@ -50,25 +50,3 @@ def neighbor_totals(tissue: Tissue, kind: Ints, splits: list[Split]) -> list[Flo
     edges = np.hstack([cells[nearest_edges(tissue.xy[cells])] for cells in parts])
     neighbors = Neighbors(tissue.counts.matrix, edges, kind, tissue.part)
     return [neighbors.totals(split.cells, split.sample) if len(split.cells) else None for split in splits]
-
-
-def cross_with_regions(study: Study, splits: list[Split], region: Labels, named: bool) -> tuple[Labels, list[Split]]:
-    """Divide each split by region. Return the cells' labels too. They include the split's, if it is ``named``."""
-    names = [f"{split.name} in {each}" if named else each for split in splits for each in region.names]
-    codes = np.full(len(region.codes), -1)
-    for number, split in enumerate(splits):
-        cells = split.cells[region.codes[split.cells] >= 0]
-        codes[cells] = number * len(region.names) + region.codes[cells]
-    crossed = Labels(codes, names)
-    return crossed, make_splits(study._replace(split=crossed), codes >= 0)
-
-
-def place_regions(found: list[FittedSplit], splits: list[Split], region: Labels) -> list[FittedSplit]:
-    """Tell each region's fit which split it is part of, and how many cells of each of that split's samples it has."""
-    placed = []
-    for number, each in enumerate(found):
-        whole, code = divmod(number, len(region.names))
-        split = splits[whole]
-        n_cells = np.bincount(split.sample[region.codes[split.cells] == code], minlength=len(split.samples))
-        placed.append(each._replace(region=region.names[code], whole=whole, region_cells=n_cells))
-    return placed

@@ -1,52 +1,28 @@
 """SpatialDENet's second stage: put questions to the fits of all splits and regions, and store the answers."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .._core.compute import map_tasks
-from .._core.network.links import lacking_share
 from .._core.pvalues import adjust
-from .._core.spatialdenet.inference import Tests, published_tests, subject_tests, tissue_gaps
-from .._core.spatialdenet.regions import Region, departure_pvalues, share_pvalues
-from .._core.spatialdenet.spillover import may_be_spillover
-from .._core.subjects.estimability import Plan
 from .._core.types import Floats, Ints
-from .._data.design import side_sizes
 from .._data.linear_model import LinearModel
 from .._data.options import logger
 from .._data.results import Collected, fill_untested, warn_if_unreplicated, write_results
-from .._data.stored_fit import FittedSplit, StudyFit
-from ._spatialdenet_table import LOG2, SIDES, join_pvalues, make_table
-
-
-class Options(NamedTuple):
-    """The user's choices."""
-
-    published: bool
-    correct_composition: bool
-    log2fc_threshold: float
-    n_jobs: int
-
-
-class Answers(NamedTuple):
-    """One split's results. The lists have an item for each question."""
-
-    split: FittedSplit
-    plan: Plan | None
-    tests: Tests | None
-    #: None where the split cannot answer.
-    tables: list[pd.DataFrame | None]
-    comparisons: list[dict[str, Any]]
+from .._data.stored_fit import StudyFit
+from ._spatialdenet_answers import Answers, Options, answer_split
+from ._spatialdenet_regions import compare_regions
+from ._spatialdenet_table import LOG2
 
 
 def answer(fit: StudyFit, model: LinearModel, options: Options) -> tuple[Collected, Collected | None]:
     """Return the results of the splits and, if there are any, of their regions."""
     found = map_tasks(
-        lambda split: _answer_split(split, fit, model, options),
+        lambda split: answer_split(split, fit, model, options),
         fit.splits + fit.regions,
         options.n_jobs,
         "Testing",
@@ -54,7 +30,7 @@ def answer(fit: StudyFit, model: LinearModel, options: Options) -> tuple[Collect
     )
     wholes, regions = found[: len(fit.splits)], found[len(fit.splits) :]
     shares = [
-        _compare_regions(whole, [each for each in regions if each.split.whole == position], model, options)
+        compare_regions(whole, [each for each in regions if each.split.whole == position], model, options)
         for position, whole in enumerate(wholes)
         if regions and whole.tests is not None
     ]
@@ -99,111 +75,6 @@ def of_genes(results: Collected, genes: Ints) -> Collected:
     """Keep the genes that the object still has."""
     tables = [table.iloc[genes] for table in results.tables]
     return Collected(tables, {name: array[genes] for name, array in results.arrays.items()}, results.info)
-
-
-def _answer_split(split: FittedSplit, fit: StudyFit, model: LinearModel, options: Options) -> Answers:
-    fitted, table = split.fitted, fit.table.iloc[split.rows]
-    plan = None if fitted is None else model.plan(split.rows)
-    answers = Answers(split, plan, None, [None] * len(model.questions), [])
-    all_sides = [question.sides(table) for question in model.questions]
-    for question, sides in zip(model.questions, all_sides, strict=True):
-        row: dict[str, Any] = {
-            "split": split.name,
-            "contrast": question.name,
-            "reference": question.reference,
-            "compared": question.compared,
-        }
-        for side, samples in zip(SIDES, sides or [slice(None)] * 2, strict=True):
-            row |= side_sizes(side, split.samples[samples])
-        answers.comparisons.append(row | dict.fromkeys(["tissue_gap", "lacking_reference", "lacking_compared"], np.nan))
-    if fitted is None or plan is None or len(plan.design.contrasts) == 0:
-        return answers
-
-    design = plan.design
-    # The published model is fitted by group.
-    unit_of = design.member > 0 if options.published else np.eye(len(table), dtype=bool)
-    if options.published:
-        tests = published_tests(fitted, design)
-    else:
-        spare_threads = max(options.n_jobs // len(fit.splits + fit.regions), 1)
-        tests = subject_tests(
-            fitted, design, options.correct_composition, options.log2fc_threshold * LOG2, spare_threads
-        )
-    gaps = tissue_gaps(fitted._replace(shares=fitted.shares @ unit_of.T), design)
-    if split.neighbors is not None:
-        leaks = may_be_spillover(np.exp(tests.primary.effects), split.neighbors / fitted.depth, design.weights)
-
-    for number, (question, contrasts, sides) in enumerate(zip(model.questions, plan.contrasts, all_sides, strict=True)):
-        if len(contrasts) == 0:
-            continue
-        units = np.array(sides or np.zeros((2, len(table)), dtype=bool)) @ unit_of
-        found = make_table(fitted, tests, contrasts, question.joint, units, chosen=fit.chosen, unit=fit.unit)
-        if split.neighbors is not None:
-            found["spillover"] = leaks[:, contrasts].any(axis=1) & (found[["pval", "unadjusted_pval"]] < 0.05).any(
-                axis=1
-            )
-        answers.tables[number], row = found, answers.comparisons[number]
-        row["tissue_gap"] = gaps[contrasts].max()
-        if units.any(axis=1).all():
-            arms = units @ fitted.shares.T
-            row |= {
-                f"lacking_{side}": lacking_share(fitted.features, arms[n], arms[1 - n]) for n, side in enumerate(SIDES)
-            }
-    return answers._replace(tests=tests)
-
-
-def _compare_regions(whole: Answers, regions: list[Answers], model: LinearModel, options: Options) -> pd.DataFrame:
-    """Add the tests across regions to the tables, and return the tests of the regions' shares."""
-    assert whole.plan is not None
-    tested = [
-        (
-            each,
-            each.plan,
-            Region(
-                each.split.fitted,
-                each.plan.design,
-                each.tests.primary.effects,
-                np.searchsorted(whole.split.rows, each.split.rows),
-            ),
-        )
-        for each in regions
-        if each.tests and each.plan and each.split.fitted and each.split.fitted.fits.converged.any()
-    ]
-    departures = departure_pvalues([each[2] for each in tested], len(whole.split.rows), options.correct_composition)
-    for region in regions:
-        for table in region.tables:
-            if table is not None:
-                _add_test(table, "departure", np.nan)
-    for (region, plan, _), pval in zip(tested, departures, strict=False):
-        for table, contrasts in zip(region.tables, plan.contrasts, strict=True):
-            if table is not None:
-                _add_test(table, "departure", join_pvalues(pval[:, contrasts]))
-
-    n_cells, rows = np.array([each.split.region_cells for each in regions], dtype=np.float64), []
-    shares, share_pval = n_cells / np.maximum(n_cells.sum(axis=0), 1), share_pvalues(n_cells, whole.plan.design)
-    for number, (question, table, contrasts) in enumerate(
-        zip(model.questions, whole.tables, whole.plan.contrasts, strict=True)
-    ):
-        if table is None:
-            continue
-        parts = [part for region in regions if (part := region.tables[number]) is not None]
-        for name, column, fewest in [("any_region", "pval", 1), ("regions_differ", "departure_pval", 2)]:
-            pvalues = np.array([part[column] for part in parts]).T
-            _add_test(table, name, join_pvalues(pvalues) if len(parts) >= fewest else np.nan)
-        sides, pval = question.sides(model.table.iloc[whole.split.rows]), join_pvalues(share_pval[:, contrasts])
-        means = {f"share_{side}": shares[:, sides[n]].mean(axis=1) if sides else np.nan for n, side in enumerate(SIDES)}
-        labels = {
-            "split": whole.split.name,
-            "contrast": question.name,
-            "region": [each.split.region for each in regions],
-        }
-        rows.append(pd.DataFrame(labels | means | {"pval": pval, "padj": adjust(pval)}))
-    return pd.concat(rows)
-
-
-def _add_test(table: pd.DataFrame, name: str, pval: Floats | float) -> None:
-    table[f"{name}_pval"] = np.where(table["pval"].notna(), pval, np.nan)
-    table[f"{name}_padj"] = adjust(table[f"{name}_pval"].to_numpy())
 
 
 def _collect(found: list[Answers], fit: StudyFit) -> Collected:

@@ -37,7 +37,8 @@ def departure_pvalues(regions: list[Region], n_samples: int, correct_composition
     """
     effects, noise, weight = np.zeros((3, len(regions), len(regions[0].effects), n_samples))
     for number, (fitted, design, own, samples) in enumerate(regions):
-        genes = fitted.fits.converged
+        if not (genes := fitted.fits.converged).any():
+            continue
         fitted, place = fitted.of_genes(genes), (number, *np.ix_(genes, samples))
         variance = working_effects(adjusted_rates(fitted), design.group, TYPICAL_VARIANCE)[1]
         effects[place], noise[place] = own[genes], variance + field_errors(fitted.fits, OVERALL, design)[0]

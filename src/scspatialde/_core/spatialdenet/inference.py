@@ -85,7 +85,9 @@ class Comparer:
         part_bias = PART_BIAS_SD * depth_shift
         if fitted.lognormal:
             detection_shift = np.log((fits.detected.sum(axis=0) + 1) / fitted.cells) @ design.weights
-            part_bias, zeros = HIDDEN_DEPTH_SD * detection_shift, 1 - fits.detected.sum(axis=1) / fitted.cells.sum()
+            zeros = np.clip(1 - fits.detected.sum(axis=1) / fitted.cells.sum(), 0, 0.99)
+            # Depth moves the log odds of a well detected gene the more, as it does for Poisson counts.
+            part_bias = HIDDEN_DEPTH_SD * np.outer(-np.log(np.maximum(zeros, 0.1)) / (1 - zeros), detection_shift)
             lost = np.minimum(np.abs(detection_shift), np.abs(depth_shift)) * (detection_shift * depth_shift > 0)
             self.doubt += (FAINT_STAIN_SD * np.outer(zeros, lost)) ** 2
         self.part_doubt = self.doubt + (PART_BIAS_SD * shift) ** 2 + part_bias**2

@@ -39,7 +39,7 @@ def departure_pvalues(regions: list[Region], n_samples: int, correct_composition
     for number, (fitted, design, own, samples) in enumerate(regions):
         if not (genes := fitted.fits.converged).any():
             continue
-        fitted, place = fitted.of_genes(genes), (number, *np.ix_(genes, samples))
+        fitted, place = fitted.of_genes(genes), (number, np.flatnonzero(genes)[:, None], samples)
         variance = working_effects(adjusted_rates(fitted), design.group, TYPICAL_VARIANCE)[1]
         effects[place], noise[place] = own[genes], variance + field_errors(fitted.fits, OVERALL, design)[0]
         weight[place] = 1 / (noise[place] + TYPICAL_VARIANCE)

@@ -112,7 +112,7 @@ def _mixture(
     n_genes, n_contrasts = len(effects), len(design.contrasts)
     # With several ratios, the contrasts at all points would fill the memory. They get a second pass, in blocks.
     first = design if len(ratios) == 1 else design._replace(contrasts=design.contrasts[:0])
-    if len(ratios) > 1 and covariates is not None:
+    if len(ratios) > 1 and design.responses and covariates is not None:
         best = best_measured(noise)
         rough = fit_grid(effects[best], noise[best], first, relative, ratios, log_variances[::2])
         ratios = centre_ratios(ratios, rough.log_likelihood)

@@ -11,7 +11,7 @@ import scspatialde as ssd
 SIZES = {
     "40,000 cells, 500 genes": (5000, 500),
     "400,000 cells, 500 genes": (50_000, 500),
-    "40,000 cells, 5,000 genes": (5000, 5000),
+    "40,000 cells, 2,000 genes": (5000, 2000),
 }
 
 

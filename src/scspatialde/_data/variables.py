@@ -124,7 +124,7 @@ def _are_codes(values: Floats, subject: Ints) -> bool:
     if len(levels) == 0 or len(levels) > MAX_CODE or (levels % 1).any():
         return False
     few = len(levels) <= FEW_CODES or (levels[0] in (0, 1) and bool((np.diff(levels) == 1).all()))
-    return few and _cross([subject[known], values[known]]).max() + 1 >= 2 * len(levels)
+    return few and int(_cross([subject[known], values[known]]).max()) + 1 >= 2 * len(levels)
 
 
 def _settle(

@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.types import Ints
+from .fits import tool_of
 from .options import check_key
 from .results import check_format, write_info
 
@@ -22,7 +23,7 @@ def checksum_of(tables: Sequence[pd.DataFrame]) -> str:
 def check_audit_key(adata: AnnData, key: str) -> None:
     """Refuse a key that cannot be saved, or under which something else is stored."""
     check_key(key, "key_added")
-    if (key in adata.uns or key in adata.varm) and not _is_audit(adata.uns.get(key)):
+    if (key in adata.uns or key in adata.varm) and tool_of(adata.uns.get(key)) != "audit":
         raise ValueError(f"{key!r} holds something else in `uns` or `varm`, which would be lost. Change `key_added`.")
 
 
@@ -37,13 +38,9 @@ def write_audit(
 def read_audit(adata: AnnData, key: str) -> dict[str, Any]:
     """Return ``uns[key]``, or say which call makes it."""
     check_format(adata.uns.get(key), key)
-    if not _is_audit(adata.uns.get(key)):
+    if tool_of(adata.uns.get(key)) != "audit":
         raise KeyError(f"No audit under {key!r}. Run `scspatialde.tl.audit` first, or pass its `key_added` as `key`.")
     params = adata.uns[key]["params"]
     if params["fit_key"] in adata.uns and adata.uns[params["fit_key"]].get("fit_checksum") != params["fit_checksum"]:
         raise ValueError(f"The results under {params['fit_key']!r} changed after their audit. Run `tl.audit` again.")
     return dict(adata.uns[key])
-
-
-def _is_audit(value: object) -> bool:
-    return isinstance(value, Mapping) and "false_positives" in value and "format_version" in value

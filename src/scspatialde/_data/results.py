@@ -21,7 +21,7 @@ from .._core.spatialdenet.causes import CAUSES
 from .counts import check_gene_names
 from .labels import find_label
 from .options import FORMAT_VERSION, check_key, logger, suggest
-from .ranking import LIMITS, RECORDS, scanpy_entries
+from .ranking import LIMITS, scanpy_entries
 
 
 class Status(StrEnum):
@@ -49,6 +49,9 @@ CATEGORIES = {
 }
 #: h5ad cannot save a DataFrame of more than about 4,090 columns. Further ones go under further keys.
 MAX_COLUMNS = 4000
+#: Effects are natural logs until they are put in a table.
+LOG2 = np.log(2)
+SIDES = ("reference", "compared")
 
 
 class Collected(NamedTuple):
@@ -101,8 +104,7 @@ def check_result_key(adata: AnnData, key: str) -> None:
 def write_results(adata: AnnData, key: str, results: Collected, info: Mapping[str, Any]) -> None:
     """Write the results, with further ``info`` about the run, and the record arrays that scanpy reads."""
     tables = results.tables
-    entries = {name: value for name, value in {"n_genes": adata.n_vars, **info}.items() if name not in RECORDS}
-    entries |= results.info
+    entries = {"n_genes": adata.n_vars, **info, **results.info}
     if not (for_scanpy := scanpy_entries(adata, entries["params"], entries["comparisons"], tables)):
         logger.warning(
             "The results are complete, but scanpy's functions cannot read them: its layout is limited to %s. Choose a "
@@ -125,10 +127,14 @@ def write_results(adata: AnnData, key: str, results: Collected, info: Mapping[st
 def write_info(adata: AnnData, key: str, **entries: Any) -> None:
     """Store what is not laid out by cell, subject or gene, with the format's version."""
     stored = {
-        name: value.set_axis(np.arange(len(value)).astype(str)) if isinstance(value, pd.DataFrame) else value
-        for name, value in entries.items()
+        name: with_text_index(value) if isinstance(value, pd.DataFrame) else value for name, value in entries.items()
     }
     adata.uns[key] = {"format_version": FORMAT_VERSION, **stored}
+
+
+def with_text_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give a table the kind of index that h5ad and zarr keep."""
+    return frame.set_axis(np.arange(len(frame)).astype(str))
 
 
 def check_format(info: object, key: str) -> None:

@@ -17,7 +17,7 @@ from .counts import check_gene_names
 from .formula import Formula, build_formula, read_names
 from .options import suggest
 from .questions import is_categorical
-from .results import read_info, read_varm
+from .results import read_info, read_varm, with_text_index
 
 
 class FittedSplit(NamedTuple):
@@ -56,7 +56,7 @@ def pack_fit(fit: StudyFit) -> dict[str, Any]:
     """Lay the fit out for ``uns``."""
     return {
         "variables": np.array(fit.table.columns, dtype=object),
-        "table": _storable(fit.table.set_axis([f"v{number}" for number in range(fit.table.shape[1])], axis=1)),
+        "table": with_text_index(fit.table.set_axis([f"v{number}" for number in range(fit.table.shape[1])], axis=1)),
         "subject": fit.subject,
         "chosen": fit.chosen,
         "unit": fit.unit,
@@ -108,12 +108,8 @@ def stored_formula(fit: StudyFit, params: Mapping[str, Any], design: str | None 
     return formula
 
 
-def _storable(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.set_axis(np.arange(len(frame)).astype(str))
-
-
 def _pack_split(split: FittedSplit) -> dict[str, Any]:
-    packed = split._asdict() | {"samples": _storable(split.samples) if len(split.samples) else None}
+    packed = split._asdict() | {"samples": with_text_index(split.samples) if len(split.samples) else None}
     if (fitted := split.fitted) is not None:
         row, column = np.triu_indices(len(fitted.cells))
         fits = fitted.fits._replace(covariances=np.ascontiguousarray(fitted.fits.covariances[:, :, row, column]))

@@ -20,8 +20,9 @@ from .._data.linear_model import LinearModel
 from .._data.options import check_count, logger, read_adata, resolve_n_jobs
 from .._data.questions import default_questions
 from .._data.relabelling import Relabellings
+from .._data.results import LOG2
 from .._data.stored_fit import FittedSplit, StudyFit, read_fit, stored_formula
-from ._spatialdenet_table import LOG2, join_pvalues
+from ._spatialdenet_table import join_pvalues
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -135,14 +136,13 @@ class _Auditor:
         converged = split.fitted.fits.converged
         self.fitted, self.chosen = split.fitted.of_genes(converged), fit.chosen[converged]
         self.genes, self.split, self.model, self.fdr = np.flatnonzero(converged), split, model, fdr
-        self.condition = params["condition_key"]
+        self.condition, self.true = params["condition_key"], model.plan(split.rows)
         self.options = bool(params["correct_composition"]), params["log2fc_threshold"] * LOG2
 
     def relabelled(self, plan: Plan, relabelling: int, sizes: Floats, rng: np.random.Generator) -> Rows:
         """Count the false calls of one relabelling, and the planted effects that it finds."""
         pvalues = primary_test(Comparer(self.fitted, plan.design, *self.options))[1]
-        true = self.model.plan(self.split.rows)
-        for question, contrasts, own in zip(self.model.questions, plan.contrasts, true.contrasts, strict=True):
+        for question, contrasts, own in zip(self.model.questions, plan.contrasts, self.true.contrasts, strict=True):
             if len(contrasts) == 0 or len(own) == 0 or self.condition not in question.tested:
                 continue
             labels = {"split": self.split.name, "contrast": question.name, "relabelling": relabelling}
@@ -163,7 +163,7 @@ class _Auditor:
             effects[planted] = np.resize(rng.permutation(sizes), n_planted) * rng.choice([-1, 1], n_planted)
             design = plan.design._replace(contrasts=plan.design.contrasts[contrasts])
             # False conditions are less well balanced than the true ones, which larger effects make up for.
-            imbalance = np.linalg.norm(design.weights) / np.linalg.norm(true.design.weights[:, own])
+            imbalance = np.linalg.norm(design.weights) / np.linalg.norm(self.true.design.weights[:, own])
             pval = planted_test(
                 Comparer(self.fitted, design, *self.options), effects * imbalance * LOG2, question.is_slope, rng
             )

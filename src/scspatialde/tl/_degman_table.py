@@ -11,10 +11,7 @@ from .._core.degman.laws import FAMILIES, Law
 from .._core.degman.permutation import METHODS
 from .._core.pvalues import adjust
 from .._core.types import Bools, Floats
-from .._data.results import STATUS_DTYPE, Collected, Status, fill_untested, warn_if_unreplicated
-
-LOG2 = np.log(2)
-SIDES = ("reference", "compared")
+from .._data.results import LOG2, SIDES, STATUS_DTYPE, Collected, Status, fill_untested, warn_if_unreplicated
 
 
 class Comparison(NamedTuple):

@@ -25,14 +25,13 @@ from .._data.linear_model import LinearModel
 from .._data.network import read_tissue, write_network
 from .._data.options import Variant, check_variant, logger, read_adata, resolve_n_jobs
 from .._data.questions import default_questions, is_categorical
-from .._data.results import check_result_key
+from .._data.results import LOG2, check_result_key
 from .._data.stored_fit import FittedSplit, StudyFit, pack_fit
 from .._data.variables import Variables, read_variables, sample_table
 from ..pp._tissue_network import DEFAULT_KEYS, fitting_network
 from ._spatialdenet_answers import Options
 from ._spatialdenet_fit import Fitter, neighbor_totals
 from ._spatialdenet_regions import cross_with_regions, find_communities, place_regions
-from ._spatialdenet_table import LOG2
 from ._spatialdenet_tests import answer, check_threshold, regions_key, write_answers
 
 if TYPE_CHECKING:

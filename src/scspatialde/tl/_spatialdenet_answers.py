@@ -11,8 +11,9 @@ from .._core.spatialdenet.spillover import may_be_spillover
 from .._core.subjects.estimability import Plan
 from .._data.design import side_sizes
 from .._data.linear_model import LinearModel
+from .._data.results import LOG2, SIDES
 from .._data.stored_fit import FittedSplit, StudyFit
-from ._spatialdenet_table import LOG2, SIDES, make_table
+from ._spatialdenet_table import make_table
 
 
 class Options(NamedTuple):

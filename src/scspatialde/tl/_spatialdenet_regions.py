@@ -11,9 +11,10 @@ from .._data.design import Split, Study, make_splits
 from .._data.labels import Labels
 from .._data.linear_model import LinearModel
 from .._data.network import Network
+from .._data.results import SIDES
 from .._data.stored_fit import FittedSplit
 from ._spatialdenet_answers import Answers, Options
-from ._spatialdenet_table import SIDES, join_pvalues
+from ._spatialdenet_table import join_pvalues
 
 
 def find_communities(network: Network) -> Labels:

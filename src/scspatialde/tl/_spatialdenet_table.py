@@ -9,10 +9,7 @@ from .._core.spatialdenet.evidence import Fitted
 from .._core.spatialdenet.inference import Tests
 from .._core.subjects.shrinkage import shrink
 from .._core.types import Bools, Floats, Ints
-from .._data.results import STATUS_DTYPE, Status
-
-LOG2 = np.log(2)
-SIDES = ("reference", "compared")
+from .._data.results import LOG2, SIDES, STATUS_DTYPE, Status
 
 
 def join_pvalues(pvalues: Floats) -> Floats:

@@ -12,11 +12,10 @@ from .._core.pvalues import adjust
 from .._core.types import Floats, Ints
 from .._data.linear_model import LinearModel
 from .._data.options import logger
-from .._data.results import Collected, fill_untested, warn_if_unreplicated, write_results
+from .._data.results import LOG2, Collected, fill_untested, warn_if_unreplicated, write_results
 from .._data.stored_fit import StudyFit
 from ._spatialdenet_answers import Answers, Options, answer_split
 from ._spatialdenet_regions import compare_regions
-from ._spatialdenet_table import LOG2
 
 
 def answer(fit: StudyFit, model: LinearModel, options: Options) -> tuple[Collected, Collected | None]:

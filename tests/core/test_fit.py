@@ -11,6 +11,7 @@ from scipy import linalg, optimize, sparse, special, stats
 from statsmodels.api import Logit, TruncatedLFNegativeBinomialP
 
 import scspatialde as ssd
+from scspatialde._core.cluster import Workers
 from scspatialde._core.network.links import join_components, nearest_links
 from scspatialde._core.spatialdenet.covariates import cluster_cells, whiten
 from scspatialde._core.spatialdenet.field import laplacian, solve
@@ -35,7 +36,7 @@ def small_case(seed, n_nodes, n_cells, log_mean, depth_sd=0.5):
 
     patches, spread = place_knots(np.arange(n_cells), node, sample, log_depth, np.empty((n_cells, 0)), 0 * node)
     model = default_model(patches, links, features, False, rng)
-    fits, field = fit_genes(sparse.csr_array(y[:, None].astype(np.float32)), spread, model, 1, "")
+    fits, field = fit_genes(sparse.csr_array(y[:, None].astype(np.float32)), spread, model, Workers(1), "")
     assert fits.converged[0]
 
     own, none = np.eye(4)[sample], np.zeros((n_cells, 4))
@@ -95,7 +96,7 @@ def test_covariates_of_cells_and_intensities_match_the_dense_fit(lognormal):
     x, counts = whiten(raw), sparse.csr_array(y[:, None])
     patches, spread = place_knots(np.arange(2400), node, sample, log_depth, x, cluster_cells(raw))
     model = default_model(patches, links, features, lognormal, rng)
-    fits, _ = fit_genes(counts, spread, model, 1, "")
+    fits, _ = fit_genes(counts, spread, model, Workers(1), "")
     start = rough_values(model, sum_genes(counts, slice(0, 1), spread, len(patches.node), lognormal))
 
     own, (first, second) = np.eye(4)[sample], start.loadings[0]

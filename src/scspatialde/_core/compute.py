@@ -24,9 +24,9 @@ def blocks(n_items: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n_items)) for start in range(0, n_items, size)]
 
 
-def progress(total: int, label: str, unit: str, steps: Iterator[object] | None = None) -> tqdm:
+def progress(total: int, label: str, unit: str, steps: Iterator[object] | None = None, *, scale: bool = False) -> tqdm:
     """Return a bar that shows only once the work has taken a while."""
-    return tqdm(steps, total=total, desc=label, unit=unit, delay=3, leave=False, disable=total < 2)
+    return tqdm(steps, total=total, desc=label, unit=unit, unit_scale=scale, delay=3, leave=False, disable=total < 2)
 
 
 @contextmanager
@@ -51,16 +51,6 @@ def map_tasks(
 ) -> list[Result]:
     """Run ``work`` on each task, with a progress bar."""
     return list(progress(len(tasks), label, unit, in_threads(work, tasks, n_jobs)))
-
-
-def map_genes(work: Callable[[slice], Result], parts: Sequence[slice], n_jobs: int, label: str) -> list[Result]:
-    """Run ``work`` on each block of genes, with a progress bar."""
-    results = []
-    with progress(parts[-1].stop, label, "gene") as bar:
-        for part, result in zip(parts, in_threads(work, parts, n_jobs), strict=True):
-            results.append(result)
-            bar.update(part.stop - part.start)
-    return results
 
 
 def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int) -> Iterator[Result]:

@@ -72,20 +72,20 @@ def indicator(labels: Ints, n_labels: int) -> csr_array:
     return csr_array((np.ones(len(labels)), (np.arange(len(labels)), labels)), shape=(len(labels), n_labels))
 
 
-def group_sums(counts: csr_array, group: Ints, n_groups: int) -> Floats:
-    """Sum the counts, groups by genes. Cells of group -1 are left out."""
+def group_sums(counts: Matrix, group: Ints, n_groups: int, cells: Ints | None = None) -> Floats:
+    """Sum the counts of some ``cells`` or of all, groups by genes. Cells of group -1 are left out."""
     sums = np.zeros((n_groups, counts.shape[1]))
-    _add_rows(counts.indptr, counts.indices, counts.data, group, sums)
+    for tile in tiles(counts, cells):
+        _add_to_groups(tile, group, sums)
     return sums
 
 
 @kernel
-def _add_rows(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, group: Ints, sums: Floats) -> None:
-    for cell in range(len(group)):
-        if group[cell] >= 0:
-            row = sums[group[cell]]
-            for entry in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
-                row[np.uint32(indices[entry])] += data[entry]
+def _add_to_groups(tile: Tile, group: Ints, sums: Floats) -> None:
+    for entry in range(len(tile.value)):
+        row = group[tile.cell[entry]]
+        if row >= 0:
+            sums[np.uint64(row), tile.gene[entry]] += tile.value[entry]
 
 
 def composition_factors(sums: Floats, depth: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """Read a matrix of cells by genes in small pieces, so that no format or type needs a whole copy."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
@@ -11,8 +12,6 @@ from scipy import sparse
 from .compute import blocks, kernel
 from .types import Floats, Ints
 
-#: Sparse ones have sorted indices and no repeated entry.
-Matrix: TypeAlias = np.ndarray | sparse.csr_array | sparse.csc_array
 #: Few enough to stay in the processor's cache.
 TILE_ENTRIES = 2**15
 
@@ -25,11 +24,41 @@ class Tile(NamedTuple):
     value: Floats
 
 
+class Tiled(ABC):
+    """A matrix that is not an array in memory."""
+
+    shape: tuple[int, int]
+
+    @abstractmethod
+    def tiles(self, cells: Ints, genes: slice) -> Iterator[Tile]:
+        """Do as :func:`tiles` does."""
+
+
+#: Sparse ones have sorted indices and no repeated entry.
+Matrix: TypeAlias = np.ndarray | sparse.csr_array | sparse.csc_array | Tiled
+
+
+class Rescaled(Tiled):
+    """A matrix with each gene in its own ``unit``. With a ``log_base``, it holds logs of 1 plus the values."""
+
+    def __init__(self, matrix: Matrix, log_base: float | None, unit: Floats) -> None:
+        self.shape, self._matrix, self._log_base, self._unit = matrix.shape, matrix, log_base, unit
+
+    def tiles(self, cells: Ints, genes: slice) -> Iterator[Tile]:
+        """Convert each tile as it is read."""
+        for tile in tiles(self._matrix, cells, genes):
+            value = tile.value if self._log_base is None else np.expm1(tile.value * np.log(self._log_base))
+            yield tile._replace(value=value / self._unit[genes].take(tile.gene))
+
+
 def tiles(matrix: Matrix, cells: Ints | None = None, genes: slice | None = None) -> Iterator[Tile]:
     """Yield all entries of the chosen cells, which must be in order, and genes."""
     cells = np.arange(matrix.shape[0]) if cells is None else cells
     genes = slice(0, matrix.shape[1]) if genes is None else genes
     n_genes = genes.stop - genes.start
+    if isinstance(matrix, Tiled):
+        yield from matrix.tiles(cells, genes)
+        return
     if isinstance(matrix, np.ndarray):
         for rows in blocks(len(cells), max(TILE_ENTRIES // n_genes, 1)):
             yield Tile(*_dense_entries(np.ascontiguousarray(matrix[cells[rows], genes], dtype=np.float64), rows.start))
@@ -41,13 +70,36 @@ def tiles(matrix: Matrix, cells: Ints | None = None, genes: slice | None = None)
     position = np.full(high - low + 1, -1, dtype=np.int32)
     position[across - low] = np.arange(len(across))
     starts, stops = _spans(matrix.indptr, matrix.indices, lines, low, high)
-    tile_of_line = np.cumsum(stops - starts) // TILE_ENTRIES
-    edges = [0, *(np.flatnonzero(np.diff(tile_of_line)) + 1).tolist(), len(lines)]
-    for first, last in pairwise(edges):
+    for first, last in runs(stops - starts):
         line, other, value = _sparse_entries(matrix.indices, matrix.data, starts, stops, first, last, low)
         if len(across) < len(position):
-            line, other, value = _select(line, other, value, position)
+            line, other, value = select(line, other, value, position)
         yield Tile(line, other, value) if by_cell else Tile(other, line, value)
+
+
+def without_repeats(matrix: sparse.csr_array | sparse.csc_array) -> sparse.csr_array | sparse.csc_array:
+    """Return the matrix if its indices are sorted and distinct, and otherwise such a copy."""
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def runs(lengths: Ints, size: int = TILE_ENTRIES) -> Iterator[tuple[int, int]]:
+    """Yield the starts and stops of runs of rows or columns that together hold about ``size`` entries."""
+    return pairwise([0, *(np.flatnonzero(np.diff(np.cumsum(lengths) // size)) + 1).tolist(), len(lengths)])
+
+
+def take(matrix: Matrix, cells: Ints, genes: Ints) -> sparse.csr_array:
+    """Copy some cells, in any order, and some genes, in order, without stored zeros."""
+    order, span = np.argsort(cells), slice(int(genes[0]), int(genes[-1]) + 1)
+    position = np.full(span.stop - span.start, -1, dtype=np.int32)
+    position[genes - span.start] = np.arange(len(genes))
+    parts = [select(*tile, position) for tile in tiles(matrix, cells[order], span)]
+    cell, gene, value = (np.concatenate(column) for column in zip(*parts, strict=True))
+    values = sparse.csr_array((value, (cell.view(np.int32), gene.view(np.int32))), shape=(len(cells), len(genes)))
+    values.eliminate_zeros()
+    return values[np.argsort(order)]
 
 
 @kernel
@@ -102,7 +154,7 @@ def _sparse_entries(
 
 
 @kernel
-def _select(
+def select(
     line: np.ndarray, other: np.ndarray, value: Floats, position: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, Floats]:
     """Renumber ``other`` by ``position``, and drop the entries whose position is -1."""

@@ -1,6 +1,6 @@
 """Read and check the counts and the size factors."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
@@ -8,9 +8,12 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._core.counts import Survey, survey
-from .._core.tiles import Matrix
-from .._core.types import Bools, Floats
+from .._core.degman.sums import sum_samples
+from .._core.tiles import Matrix, Rescaled, without_repeats
+from .._core.types import Bools, Floats, Ints
+from .chunks import chunks, copy_to_scratch
 from .labels import read_column
+from .lazy import in_memory
 from .limits import check_magnitude
 from .options import logger, suggest
 
@@ -20,6 +23,8 @@ MAX_COUNT = 1e12
 MAX_LOG = 32
 #: A marker that hardly varies must not outweigh all others.
 MIN_SQUARED_CV = 0.05
+#: Each group of cells costs a pass over a CSC matrix. With more groups, a copy by rows is quicker.
+MAX_COLUMN_PASSES = 8
 
 Family = Literal["negative_binomial", "lognormal"]
 
@@ -35,51 +40,56 @@ class Counts(NamedTuple):
     unit: Floats | None = None
 
 
-def read_counts(adata: AnnData, layer: str | None, *, by_rows: bool = False, allow_logs: bool = False) -> Counts:
-    """Return ``X`` or a layer, or refuse what is not counts. ``by_rows`` makes it CSR, at the cost of a copy."""
-    source, name, layers = _find_matrix(adata, layer)
-    matrix = _canonical(_by_rows(source) if by_rows else source)
-    found = survey(matrix)
-    if fault := _describe_fault(found, allow_logs):
-        need = "raw counts or their logs" if allow_logs else "raw counts"
-        remedy = _where_counts_are(adata, layers)
-        if by_rows and found.fraction and found.smallest >= 0:
-            remedy += " For intensities, pass `family='lognormal'`."
-        raise ValueError(f"{name} {fault}, and the model needs {need}. {remedy}")
+def read_counts(adata: AnnData, layer: str | None, group: Ints, *, allow_logs: bool = False) -> Counts:
+    """Return ``X`` or a layer, or refuse what is not counts. Cells of one ``group`` will be read together."""
+    matrix = _read_matrix(adata, layer, group)
+    check_counts(adata, layer, found := survey(matrix), allow_logs=allow_logs)
     return Counts(matrix, found.totals, None if found.are_counts else _log_base(adata, found))
 
 
-def read_family(adata: AnnData, layer: str | None, family: Family) -> Counts:
-    """Return counts or intensities as CSR."""
+def check_counts(adata: AnnData, layer: str | None, found: Survey, *, allow_logs: bool = False, hint: str = "") -> None:
+    """Refuse what is not counts. ``hint`` is a further remedy, for fractions that are not negative."""
+    if fault := _describe_fault(found, allow_logs):
+        need = "raw counts or their logs" if allow_logs else "raw counts"
+        remedy = _where_counts_are(adata) + hint * bool(found.fraction and found.smallest >= 0)
+        raise ValueError(f"{_name(layer)} {fault}, and the model needs {need}. {remedy}")
+
+
+def read_family(adata: AnnData, layer: str | None, family: Family, group: Ints) -> Counts:
+    """Return counts or intensities."""
     if family not in get_args(Family):
         raise ValueError(f"Unknown `family` {family!r}. {suggest(family, get_args(Family))}")
-    return _read_intensities(adata, layer) if family == "lognormal" else read_counts(adata, layer, by_rows=True)
+    if family == "lognormal":
+        return _read_intensities(adata, layer, group)
+    matrix = _read_matrix(adata, layer, group)
+    check_counts(adata, layer, found := survey(matrix), hint=" For intensities, pass `family='lognormal'`.")
+    return Counts(matrix, found.totals)
 
 
-def _read_intensities(adata: AnnData, layer: str | None) -> Counts:
-    """Return ``X`` or a layer as a CSR copy on the linear scale, each gene in a unit that makes it like counts."""
-    matrix, found = read_values(adata, layer)
+def _read_intensities(adata: AnnData, layer: str | None, group: Ints) -> Counts:
+    """Return ``X`` or a layer on the linear scale, each gene in a unit that makes it like counts."""
+    matrix, found = read_values(adata, layer, group)
     if found.smallest < 0:
         raise ValueError(
-            f"{_find_matrix(adata, layer)[1]} holds negative values, so it looks scaled, and the model needs "
+            f"{_name(layer)} holds negative values, so it looks scaled, and the model needs "
             "intensities from 0 up. Pass the `layer` that has them from before scaling."
         )
-    matrix = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+    log_base = None
     if layer is None and "log1p" in adata.uns and found.fraction and found.largest <= MAX_LOG:
         logger.info("Undoing scanpy's log1p, so that fold changes are those of the values.")
-        matrix.data = np.expm1(matrix.data * np.log(_log_base(adata, found)))
-    mean = matrix.mean(axis=0)
+        log_base = _log_base(adata, found)
+    linear = Rescaled(matrix, log_base, np.ones(adata.n_vars))
+    sums = sum_samples(linear, np.arange(adata.n_obs), np.zeros(adata.n_obs, dtype=np.int64), None)
+    mean, mean_square = sums.counts[:, 0] / adata.n_obs, sums.squares[:, 0] / adata.n_obs
     mean[mean == 0] = 1
-    matrix.data /= mean[matrix.indices]
-    spread = np.maximum(matrix.power(2).mean(axis=0) - 1, MIN_SQUARED_CV)
-    matrix.data /= spread[matrix.indices]
-    return Counts(matrix, matrix.sum(axis=1), unit=mean * spread)
+    unit = mean * np.maximum(mean_square / mean / mean - 1, MIN_SQUARED_CV)
+    rescaled = Rescaled(matrix, log_base, unit)
+    return Counts(rescaled, survey(rescaled).totals, unit=unit)
 
 
-def read_values(adata: AnnData, layer: str | None) -> tuple[Matrix, Survey]:
-    """Return ``X`` or a layer, dense or CSR, with any finite values; and what it holds."""
-    source, name, _ = _find_matrix(adata, layer)
-    matrix = _canonical(_by_rows(source) if sparse.issparse(source) else source)
+def read_values(adata: AnnData, layer: str | None, group: Ints) -> tuple[Matrix, Survey]:
+    """Return ``X`` or a layer with any finite values, and what it holds."""
+    matrix, name = _read_matrix(adata, layer, group), _name(layer)
     found = survey(matrix)
     if not np.isfinite([found.smallest, found.largest]).all():
         raise ValueError(f"{name} holds NaN or infinite values. Remove those cells or genes, or fill the values in.")
@@ -110,39 +120,33 @@ def check_gene_names(adata: AnnData) -> None:
         raise ValueError(f"Gene names are repeated, such as {repeated}. Call `adata.var_names_make_unique()`.")
 
 
-def in_memory(source: object) -> bool:
-    """Tell a numpy or scipy matrix from one on disk or in dask."""
-    return isinstance(source, np.ndarray) or sparse.issparse(source)
+def _name(layer: str | None) -> str:
+    return "`adata.X`" if layer is None else f"Layer {layer!r}"
 
 
-def _find_matrix(adata: AnnData, layer: str | None) -> tuple[np.ndarray | sparse.sparray, str, list[str]]:
-    """Return ``X`` or a layer, its name for messages, and the names of all layers."""
-    layers = [name for name in adata.layers if name is not None]
-    if layer is not None and layer not in layers:
-        raise KeyError(f"No layer {layer!r} in `adata.layers`. {suggest(layer, layers)}")
-    source = adata.X if layer is None else adata.layers[layer]
-    name = "`adata.X`" if layer is None else f"Layer {layer!r}"
+def _layers(adata: AnnData) -> list[str]:
+    return [name for name in adata.layers if name is not None]
+
+
+def _read_matrix(adata: AnnData, layer: str | None, group: Ints) -> Matrix:
+    if layer is not None and layer not in _layers(adata):
+        raise KeyError(f"No layer {layer!r} in `adata.layers`. {suggest(layer, _layers(adata))}")
+    source = _x(adata) if layer is None else adata.layers[layer]
     if source is None:
-        raise ValueError(f"{name} is empty. {_where_counts_are(adata, layers)}")
+        raise ValueError(f"{_name(layer)} is empty. {_where_counts_are(adata)}")
     if not in_memory(source):
-        raise TypeError(f"{name} is not in memory ({type(source).__name__}). Load it with `adata.to_memory()`.")
-    return source, name, layers
+        return copy_to_scratch(source, group)
+    return _canonical(source.tocsr() if sparse.issparse(source) and group.max() >= MAX_COLUMN_PASSES else source)
 
 
-def _by_rows(source: np.ndarray | sparse.sparray) -> sparse.csr_array:
-    if source.dtype not in (np.float32, np.float64, np.int32, np.int64):
-        source = source.astype(np.float32 if source.dtype.itemsize <= 2 else np.float64)
-    return sparse.csr_array(source)
+def _x(adata: AnnData) -> Any:
+    return None if adata.isbacked and "X" not in adata.file else adata.X
 
 
 def _canonical(source: np.ndarray | sparse.sparray) -> Matrix:
     if isinstance(source, np.ndarray):
         return np.asarray(source)
-    matrix = sparse.csc_array(source) if source.format == "csc" else sparse.csr_array(source)
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    return matrix
+    return without_repeats(sparse.csc_array(source) if source.format == "csc" else sparse.csr_array(source))
 
 
 def _describe_fault(found: Survey, allow_logs: bool) -> str | None:
@@ -168,11 +172,11 @@ def _log_base(adata: AnnData, found: Survey) -> float:
     return float(adata.uns.get("log1p", {}).get("base") or (2 if abs(count - round(count)) < 1e-6 * count else np.e))
 
 
-def _where_counts_are(adata: AnnData, layers: list[str]) -> str:
-    def holds_counts(source: np.ndarray) -> bool:
-        return in_memory(source) and not _describe_fault(survey(_canonical(source)), allow_logs=False)
+def _where_counts_are(adata: AnnData) -> str:
+    def holds_counts(source: Any) -> bool:
+        return not _describe_fault(survey(_canonical(next(chunks(source)).values)), allow_logs=False)
 
-    if found := [f"`layer={name!r}`" for name in layers if holds_counts(adata.layers[name])]:
+    if found := [f"`layer={name!r}`" for name in _layers(adata) if holds_counts(adata.layers[name])]:
         return f"Pass {' or '.join(found)}, which holds counts."
     if adata.raw is not None and holds_counts(adata.raw.X):
         return "`adata.raw` holds counts: use `adata.raw.to_adata()`."

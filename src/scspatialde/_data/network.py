@@ -41,12 +41,18 @@ class Network(NamedTuple):
 
 
 def read_tissue(
-    adata: AnnData, library_key: str, spatial_key: str, layer: str | None, family: Family, apart: Sequence[str] = ()
+    adata: AnnData,
+    library_key: str,
+    spatial_key: str,
+    layer: str | None,
+    family: Family,
+    apart: Sequence[str] = (),
+    split: Ints | None = None,
 ) -> Tissue:
     """Read and check the sections, coordinates and counts. Columns named in ``apart`` divide the sections."""
     section = read_labels(adata, library_key, "library_key")
     xy = read_coordinates(adata, spatial_key, section.codes >= 0)
-    counts = read_family(adata, layer, family)
+    counts = read_family(adata, layer, family, np.zeros_like(section.codes) if split is None else split)
     if not counts.totals[section.codes >= 0].any():
         raise ValueError(f"No cell with a label in `obs[{library_key!r}]` has any counts.")
     part = section.codes

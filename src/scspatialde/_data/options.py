@@ -7,11 +7,16 @@ import logging
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
+from importlib.metadata import version
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import pandas as pd
 from anndata import AnnData
+
+from .._core.cluster import Workers
+from .lazy import load_annotations
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -69,6 +74,8 @@ def read_adata(data: AnnData | SpatialData, table_key: str | None, *, spatial_ke
     A tool that needs coordinates passes ``spatial_key``, so that a table without them is refused with the remedy.
     """
     if not isinstance(data, _imported("spatialdata", "SpatialData") or ()):
+        if isinstance(data, AnnData):
+            load_annotations(data)
         check_adata(data)
         if table_key is not None:
             raise ValueError(f"`table_key={table_key!r}` is for a SpatialData object, not an AnnData. Leave it out.")
@@ -96,6 +103,15 @@ def read_adata(data: AnnData | SpatialData, table_key: str | None, *, spatial_ke
             f"table.obsm[{spatial_key!r}] = pd.concat(centroids).loc[cells].to_numpy()"
         )
     return table
+
+
+def check_writable(adata: AnnData) -> None:
+    """Refuse an object that anndata would not let the results be written to."""
+    if adata.isbacked and adata.is_view:
+        raise ValueError(
+            "The object is a subset of a file on disk, and anndata cannot add results to that. Pass the whole object "
+            "with `mask_obs` or `mask_var`, or load the subset with `.to_memory()`."
+        )
 
 
 def check_variant(variant: str) -> None:
@@ -129,3 +145,29 @@ def resolve_n_jobs(n_jobs: int | None) -> int:
         return int(cpu_count())
     check_count(n_jobs, "n_jobs")
     return int(n_jobs)
+
+
+def resolve_workers(n_jobs: int | None) -> Workers:
+    """Return the threads and, unless ``n_jobs`` is given, the dask client that is dask's default scheduler."""
+    threads = resolve_n_jobs(n_jobs)
+    if n_jobs is not None or (client := _default_client()) is None:
+        return Workers(threads)
+    # The function travels by name, so a worker without the package can still answer.
+    found = client.run(version, "scspatialde", on_error="return")
+    if n_unfit := sum(each != version("scspatialde") for each in found.values()):
+        logger.warning("Not using the dask cluster: %d of its workers lack this version of scspatialde.", n_unfit)
+        return Workers(threads)
+    logger.info("Using the dask cluster, which has %d workers now.", len(found))
+    return Workers(threads, client)
+
+
+def _default_client() -> Any:
+    if (distributed := sys.modules.get("distributed")) is None:
+        return None
+    with suppress(ValueError):
+        distributed.get_worker()
+        return None  # A task that waits for other tasks could block the cluster.
+    if sys.modules["dask"].config.get("scheduler", None) in ("dask.distributed", "distributed"):
+        with suppress(ValueError):
+            return None if (client := distributed.default_client()).asynchronous else client
+    return None

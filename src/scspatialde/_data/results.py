@@ -20,7 +20,8 @@ from .._core.degman.permutation import METHODS
 from .._core.spatialdenet.causes import CAUSES
 from .counts import check_gene_names
 from .labels import find_label
-from .options import FORMAT_VERSION, check_key, logger, suggest
+from .lazy import load_annotations
+from .options import FORMAT_VERSION, check_key, check_writable, logger, suggest
 from .ranking import LIMITS, scanpy_entries
 
 
@@ -95,6 +96,7 @@ def warn_if_unreplicated(comparisons: pd.DataFrame, tables: Sequence[pd.DataFram
 def check_result_key(adata: AnnData, key: str) -> None:
     """Refuse a key that cannot be saved, or under which something else is stored."""
     check_key(key, "key_added")
+    check_writable(adata)
     foreign_uns = key in adata.uns and not _is_result(adata.uns[key])
     foreign_varm = key in adata.varm and not {"status", "status_0"} & set(getattr(adata.varm[key], "columns", ()))
     if foreign_uns or foreign_varm:
@@ -145,6 +147,7 @@ def check_format(info: object, key: str) -> None:
 
 def read_info(adata: AnnData, key: str, tool: str | None = None) -> dict[str, Any]:
     """Return ``uns[key]``, or say which call makes it. ``tool`` is the one that must have written it, if any."""
+    load_annotations(adata)
     check_format(info := adata.uns.get(key), key)
     if not _is_result(info):
         stored = [name for name, value in adata.uns.items() if _is_result(value)]

@@ -8,7 +8,7 @@ from anndata import AnnData
 from scipy.sparse import csr_array
 
 from .._core.types import Bools, Floats, Ints
-from .counts import in_memory
+from .lazy import loaded
 from .options import suggest
 
 SQUIDPY_GRAPH = "spatial_connectivities"
@@ -45,9 +45,7 @@ def read_graph(adata: AnnData, connectivity_key: str | None) -> csr_array | None
             "Leave `connectivity_key` out to have one built."
         )
     graph = adata.obsp.get(connectivity_key or SQUIDPY_GRAPH)
-    if graph is not None and not in_memory(graph):
-        raise TypeError("The graph in `adata.obsp` is not in memory. Load it with `adata.to_memory()`.")
-    return None if graph is None else csr_array(graph)
+    return None if graph is None else csr_array(loaded(graph))
 
 
 def distinct_positions(xy: Floats) -> tuple[Floats, Ints]:

@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from .._data.counts import in_memory
+from .._data.chunks import read_genes
 from .._data.design import ALL_CELLS
 from .._data.labels import find_label, label_text, read_labels
 from .._data.results import choose_label, gene_positions, read_info, read_tables
@@ -154,16 +154,14 @@ def cell_expression(adata: AnnData, genes: Sequence[str], key: str) -> tuple[spa
     if params["layer"] is not None and params["layer"] not in adata.layers:
         raise KeyError(f"`adata.layers[{params['layer']!r}]`, which the tool read, is gone. Put it back.")
     matrix = adata.X if params["layer"] is None else adata.layers[params["layer"]]
-    # A matrix on disk is read in the order of its columns.
     positions, order = np.unique(gene_positions(adata, genes), return_inverse=True)
-    block = matrix[:, positions]
-    values = sparse.csr_array(block if sparse.issparse(block) else np.asarray(block, np.float64), dtype=np.float64)
+    values, totals = read_genes(matrix, positions)
     values = values[:, order]
     if params.get("family") == "lognormal":
         return values, "intensity", False
     # Since the fit, the user may have normalised the matrix, or dropped the genes that gave the depth.
     are_counts = not (values.data % 1).any() and values.data.min(initial=0) >= 0
-    if not are_counts or adata.n_vars != info.get("n_genes", adata.n_vars) or not in_memory(matrix):
+    if not are_counts or adata.n_vars != info.get("n_genes", adata.n_vars):
         return values, "expression as stored", are_counts
-    depth = np.maximum(np.asarray(matrix.sum(axis=1)).ravel(), 1)
+    depth = np.maximum(totals, 1)
     return sparse.diags_array(np.median(depth) / depth).tocsr() @ values, "counts at median depth", True

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,15 +10,15 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
+from .._core.cluster import Workers, spread_tasks
 from .._core.coexpression.builders import MIN_CLUSTER_CELLS, Measure, Method, Settings, Space, build
 from .._core.coexpression.cells import Normalize
 from .._core.coexpression.wgcna import NetworkType, Output, choose_power, transform
-from .._core.compute import map_tasks
 from .._core.types import Floats, Ints
 from .._data.cohort import NETWORK_KEY, check_size, make_cohort
 from .._data.counts import check_gene_names
 from .._data.labels import read_mask
-from .._data.options import Variant, check_count, logger, read_adata, resolve_n_jobs
+from .._data.options import Variant, check_count, logger, read_adata, resolve_workers
 from .._data.space import nearest_neighbors
 from ._coexpression_cells import Source, choose_bandwidth, read_source
 from ._coexpression_options import POWERED, recorded_options, resolve_settings
@@ -142,8 +143,8 @@ def coexpression(
     table_key
         The table to use, if ``adata`` is a SpatialData object with several.
     n_jobs
-        Number of threads, each with a subject. By default all cores, or ``scanpy.settings.n_jobs`` if that is not 1.
-        Results do not depend on it.
+        Number of threads, each with a subject. By default the networks are built on the active dask client, or else on
+        all cores, or ``scanpy.settings.n_jobs`` if that is not 1. Results do not depend on it.
     rng
         Seed of the choice of metacells.
 
@@ -171,7 +172,7 @@ def coexpression(
     adata = read_adata(adata, table_key, spatial_key=spatial_key if settings.uses_space else None)
     check_gene_names(adata)
     check_count(min_cells, "min_cells")
-    n_jobs, seed = resolve_n_jobs(n_jobs), int(np.random.default_rng(rng).integers(2**63))
+    workers, seed = resolve_workers(n_jobs), int(np.random.default_rng(rng).integers(2**63))
     genes = np.flatnonzero(read_mask(adata.var, mask_var, "mask_var"))
     if len(genes) < 2:
         raise ValueError("A network needs at least 2 genes, and there is 1. Check `mask_var` and earlier filters.")
@@ -196,7 +197,7 @@ def coexpression(
     settings = settings._replace(bandwidth=choose_bandwidth(source, subjects, settings))
 
     with threadpool_limits(1):
-        built = _build_all(source, subjects, genes, settings, len(clusters), n_jobs, seed)
+        built = _build_all(source, subjects, genes, settings, len(clusters), workers, seed)
         report = _report(source, subjects, built.n_points, method, min_cells)
         kept = report["status"].to_numpy()[subjects] == "kept"
         networks = built.networks if kept.all() else [stack[kept] for stack in built.networks]
@@ -225,20 +226,19 @@ class _Stacks(NamedTuple):
 
 
 def _build_all(
-    source: Source, subjects: Ints, genes: Ints, settings: Settings, n_clusters: int, n_jobs: int, seed: int
+    source: Source, subjects: Ints, genes: Ints, settings: Settings, n_clusters: int, workers: Workers, seed: int
 ) -> _Stacks:
     shape = len(subjects), len(genes), len(genes)
     stacks = _Stacks([np.empty(shape) for _ in range(1 + n_clusters)], np.empty(shape[:2]), np.zeros_like(subjects))
 
-    def work(slot: int) -> None:
-        # One seed for all, so that a subject's network does not depend on who else is in the cohort.
-        built = build(source.cells(subjects[slot], genes), settings, nearest_neighbors, seed)
+    # One seed for all, so that a subject's network does not depend on who else is in the cohort.
+    work = partial(build, settings=settings, find_neighbors=nearest_neighbors, seed=seed)
+    found = spread_tasks(work, partial(source.cells, genes=genes), subjects.tolist(), workers, "Networks", "subject")
+    for slot, built in enumerate(found):
         stacks.means[slot], stacks.n_points[slot] = built.mean, built.n_points
         stacks.networks[0][slot] = built.correlation
         for code, stack in enumerate(stacks.networks[1:]):
             stack[slot] = built.clusters.get(code, built.correlation)
-
-    map_tasks(work, range(len(subjects)), n_jobs, "Networks", "subject")
     return stacks
 
 

@@ -5,15 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
 from .._core.coexpression.builders import Settings
 from .._core.coexpression.cells import Cells, Normalize
 from .._core.coexpression.neighborhoods import SPACING_NEIGHBOR, neighbor_distances
 from .._core.counts import Survey, members
-from .._core.tiles import Matrix
+from .._core.tiles import Matrix, take
 from .._core.types import Bools, Floats, Ints
-from .._data.counts import read_counts, read_size_factors, read_values
+from .._data.counts import check_counts, read_size_factors, read_values
 from .._data.labels import Labels, read_labels
 from .._data.space import distinct_positions, read_coordinates
 
@@ -44,12 +43,7 @@ class Source(NamedTuple):
         """Copy one subject's cells."""
         rows = self.rows[subject]
         rows = rows[np.lexsort((self.name_hash[rows], self.depth[rows], *self.xy[rows].T, self.library.codes[rows]))]
-        if isinstance(self.matrix, np.ndarray):
-            values = sparse.csr_array(self.matrix[np.ix_(rows, genes)].astype(np.float64))
-        else:
-            values = self.matrix[rows] if len(genes) == self.matrix.shape[1] else self.matrix[rows][:, genes]
-            values.data = values.data.astype(np.float64)
-            values.eliminate_zeros()
+        values = take(self.matrix, rows, genes)
         return Cells(values, self.depth[rows], self.xy[rows], self.library.codes[rows], self.cluster.codes[rows])
 
 
@@ -76,7 +70,7 @@ def read_source(
     if settings.grid and xy.shape[1] != 2:
         raise ValueError("`grid=True` needs two coordinates a cell, and there are three. Smooth per cell instead.")
 
-    matrix, found = read_values(adata, layer)
+    matrix, found = read_values(adata, layer, np.where(chosen, subject.codes, -1))
     if settings.method == "spacex":
         _check_counts(adata, layer, found)
     by_depth = size_factor_key is not None or settings.target_sum is not None
@@ -120,7 +114,7 @@ def _check_counts(adata: AnnData, layer: str | None, found: Survey) -> None:
     remedy = "SpaceX models counts; for intensities or phenotypes use `method='smoothie'`."
     if not found.are_counts:
         try:
-            read_counts(adata, layer)
+            check_counts(adata, layer, found)
         except ValueError as error:
             raise ValueError(f"{error} {remedy}") from None
     if found.largest == 1:

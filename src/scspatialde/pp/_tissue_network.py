@@ -17,7 +17,7 @@ from .._core.types import Floats, Ints
 from .._data.counts import Family
 from .._data.limits import check_memory
 from .._data.network import Network, Tissue, checksum, read_network, read_tissue, stored_network, write_network
-from .._data.options import Variant, check_count, check_key, check_variant, logger, read_adata
+from .._data.options import Variant, check_count, check_key, check_variant, check_writable, logger, read_adata
 from .._data.space import distinct_positions, nearest_edges, read_graph, stored_edges
 
 if TYPE_CHECKING:
@@ -127,6 +127,7 @@ def fitting_network(
 
 def _check_network_key(adata: AnnData, key: str, argument: str) -> None:
     check_key(key, argument)
+    check_writable(adata)
     # Under the default keys, a column without its `uns` is ours, left by `anndata.concat`.
     taken = key in adata.uns or (key in adata.obs and key not in DEFAULT_KEYS.values())
     if taken and not stored_network(adata, key):

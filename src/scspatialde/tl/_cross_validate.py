@@ -22,7 +22,7 @@ from .._core.types import Floats, Ints
 from .._data.clinical import read_clinical
 from .._data.cohort import NETWORK_KEY
 from .._data.fits import check_free, read_edges, read_settings
-from .._data.options import Variant, check_adata, check_count, logger, resolve_n_jobs, suggest
+from .._data.options import Variant, check_adata, check_count, logger, resolve_workers, suggest
 from .._data.results import write_info
 
 #: Fewer of either class, or fewer events, leave nothing to learn from once one is held out.
@@ -75,7 +75,8 @@ def cross_validate(
     key_added
         Key of the results.
     n_jobs
-        Number of threads; by default all cores. Results do not depend on it.
+        Number of threads. By default the folds run on the active dask client, or else on all cores. Results do not
+        depend on it.
     rng
         Seed of the folds and the intervals.
 
@@ -97,7 +98,7 @@ def cross_validate(
     started = time.perf_counter()
     check_adata(cohort)
     settings = read_settings(cohort, n_subnetworks, center, variant)
-    n_jobs, rng = resolve_n_jobs(n_jobs), np.random.default_rng(rng)
+    workers, rng = resolve_workers(n_jobs), np.random.default_rng(rng)
     check_free(cohort, key_added, "cross_validate", {key_added: "obsm", f"{key_added}_risk": "obs"})
     adjust = not settings.published if adjust_technical is None else adjust_technical
     rows, subjects, _, level, linked = read_clinical(
@@ -115,7 +116,7 @@ def cross_validate(
         repeats, models = [], ["bsnmani", *baselines]
         for _ in progress(n_repeats, "Cross-validating", "repeat", iter(range(n_repeats))):
             fold = assign_folds(subjects, np.arange(len(rows)), n_parts, rng)
-            repeats.append(run_folds(edges, expression, technical, subjects, fold, baselines, settings, n_jobs, rng))
+            repeats.append(run_folds(edges, expression, technical, subjects, fold, baselines, settings, workers, rng))
         first, entries = repeats[0], {"scores": _score(repeats, models, subjects, rng)}
         if subjects.kind == SURVIVAL:
             entries["log_rank"] = dict(

@@ -33,7 +33,7 @@ from .._data.formula import build_formula, read_names
 from .._data.labels import read_column, read_mask
 from .._data.limits import check_tables
 from .._data.linear_model import LinearModel
-from .._data.options import Variant, check_count, check_variant, logger, read_adata, resolve_n_jobs
+from .._data.options import Variant, check_count, check_variant, logger, read_adata, resolve_workers
 from .._data.questions import ask
 from .._data.results import check_result_key, write_results
 from .._data.variables import Variables, read_variables, sample_table
@@ -117,7 +117,8 @@ def degman(
     key_added
         Key of the results.
     n_jobs
-        Number of threads; by default all cores, or scanpy's setting. Results do not depend on it.
+        Number of threads. By default the genes are fitted on the active dask client, or else on all cores, or as many
+        as scanpy's setting says. Results do not depend on it.
     rng
         Seed of the thinning and the shuffles.
 
@@ -152,7 +153,7 @@ def degman(
         own_depths=size_factor_key is not None,
         min_distance=0.15 * published if min_distance is None else min_distance,
         n_permutations=(1000 if published else 2000) if n_permutations is None else n_permutations,
-        n_jobs=resolve_n_jobs(n_jobs),
+        workers=resolve_workers(n_jobs),
     )
     _check_settings(settings, fdr, adata.n_vars)
     seed = np.random.default_rng(rng).integers(2**64, dtype=np.uint64)
@@ -165,7 +166,7 @@ def degman(
     if covariates := read_names(covariates, "covariates"):
         variables = _read_covariates(adata, study, condition_key, replicates, covariates)
         study = variables.study
-    counts = read_counts(adata, layer, allow_logs=published and not settings.match_depth)
+    counts = read_counts(adata, layer, study.split.codes, allow_logs=published and not settings.match_depth)
     depth = counts.totals if size_factor_key is None else read_size_factors(adata, size_factor_key, study.labelled)
     # Empty cells stay: a shallow group has more of them, and thinning gives the other as many.
     usable = in_samples_with_counts(study, depth) if settings.match_depth else study.labelled

@@ -23,7 +23,7 @@ from .._data.labels import Labels, read_column, read_labels, read_mask
 from .._data.limits import check_fits, check_tables
 from .._data.linear_model import LinearModel
 from .._data.network import read_tissue, write_network
-from .._data.options import Variant, check_variant, logger, read_adata, resolve_n_jobs
+from .._data.options import Variant, check_variant, logger, read_adata, resolve_workers
 from .._data.questions import default_questions, is_categorical
 from .._data.results import LOG2, check_result_key
 from .._data.stored_fit import FittedSplit, StudyFit, pack_fit
@@ -130,7 +130,8 @@ def spatialdenet(
     key_added
         Key of the results.
     n_jobs
-        Number of threads; by default all cores, or scanpy's setting. Results do not depend on it.
+        Number of threads. By default the genes are fitted on the active dask client, or else on all cores, or as many
+        as scanpy's setting says. Results do not depend on it.
     rng
         Seed of the trace estimates by which the field's precision is chosen.
 
@@ -161,7 +162,7 @@ def spatialdenet(
     network_key = DEFAULT_KEYS[variant] if network_key is None else network_key
     _check_keys(adata, key_added, network_key, by_region)
     seed = int(np.random.default_rng(rng).integers(2**32))
-    settings = Settings(published, family == "lognormal", correct_composition, resolve_n_jobs(n_jobs), seed)
+    settings = Settings(published, family == "lognormal", correct_composition, resolve_workers(n_jobs), seed)
 
     chosen_cells, chosen_genes = read_mask(adata.obs, mask_obs, "mask_obs"), read_mask(adata.var, mask_var, "mask_var")
     study = read_study(adata, condition_key, reference, subject_key, split_by, chosen_cells)
@@ -179,7 +180,7 @@ def spatialdenet(
     variables = read()
     # Components from inside a section that holds two conditions would not be blind to them.
     apart = [] if published else [subject_key, *variables.dividing]
-    tissue = read_tissue(adata, library_key, spatial_key, layer, family, apart)
+    tissue = read_tissue(adata, library_key, spatial_key, layer, family, apart, study.split.codes)
     labelled = variables.study.labelled & (tissue.section.codes >= 0)
     depth = np.ones(adata.n_obs) if settings.lognormal else tissue.counts.totals
     depth = depth if size_factor_key is None else read_size_factors(adata, size_factor_key, labelled)
@@ -220,7 +221,9 @@ def spatialdenet(
             regions = place_regions(regions, splits, region)
         unit = np.ones(adata.n_vars) if tissue.counts.unit is None else tissue.counts.unit
         fit = StudyFit(model.table, model.subject, fitted, regions, chosen_genes, unit)
-        answers = answer(fit, model, Options(published, correct_composition, log2fc_threshold, settings.n_jobs))
+        answers = answer(
+            fit, model, Options(published, correct_composition, log2fc_threshold, settings.workers.threads)
+        )
 
     for results, own in zip(answers, (fields, region_fields), strict=True):
         if results is not None:

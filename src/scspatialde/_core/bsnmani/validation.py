@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ..compute import map_tasks, progress
+from ..cluster import Workers, spread_tasks
+from ..compute import progress
 from ..types import Bools, Floats, Ints
 from .fit import Settings, prepare
 from .mode import RIDGE, find_subnetworks
@@ -71,7 +72,7 @@ def run_folds(
     fold: Ints,
     baselines: Sequence[str],
     settings: Settings,
-    n_jobs: int,
+    workers: Workers,
     rng: np.random.Generator,
 ) -> Repeat:
     """Fit every model once for each fold. ``edges`` has an array for each kind of network.
@@ -102,7 +103,9 @@ def run_folds(
         return Fold(loadings, chosen, scores)
 
     tasks = list(enumerate(rng.spawn(int(fold.max()) + 1)))
-    return Repeat(subjects.kind, fold, map_tasks(run, tasks, n_jobs, "Cross-validating", "fold"))
+    return Repeat(
+        subjects.kind, fold, list(spread_tasks(run, lambda task: task, tasks, workers, "Cross-validating", "fold"))
+    )
 
 
 def _residuals(features: Floats, technical: Floats, train: Bools) -> Floats:

@@ -1,12 +1,14 @@
 """DEGman on two groups of cells, from counts to tests."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..compute import blocks, map_genes
+from ..cluster import Workers, spread_genes
+from ..compute import blocks
 from ..counts import MIN_CELLS, sum_by
 from ..subjects.rates import Rates, working_effects
 from ..subjects.regression import Design
@@ -14,7 +16,7 @@ from ..types import Bools, Floats, Ints
 from .change import CHANGES, change_scores, name_changes
 from .depth import Depths, keep_probabilities, measure_depths
 from .genes import Genes, default_genes, histogram_distances, no_genes, published_genes
-from .histograms import Cells, bin_values, by_level, count_cells, n_bins, top_levels
+from .histograms import Cells, Histograms, bin_values, by_level, count_cells, n_bins, top_levels
 from .subjects import SubjectTests, sample_spreads, subject_tests
 from .sums import Sums, sum_samples
 
@@ -36,7 +38,7 @@ class Settings(NamedTuple):
     #: The published variant tests no gene whose histograms are closer than this.
     min_distance: float
     n_permutations: int
-    n_jobs: int
+    workers: Workers
 
 
 class Shapes(NamedTuple):
@@ -101,7 +103,7 @@ def _compare_histograms(
     cells: Cells, group: Ints, keep: Floats, top: Ints, expressed: Bools, wanted: Bools, settings: Settings, label: str
 ) -> Shapes:
     """Count, fit and permute, a block of genes at a time. ``group`` has a value a sample, and ``top`` one a gene."""
-    n_genes, most = len(top), 0 if settings.by_subject else settings.n_permutations
+    n_genes = len(top)
     shapes = Shapes(
         genes=no_genes(n_genes),
         levels=np.zeros((n_genes, 2, top.max() + 1), dtype=np.min_scalar_type(len(keep))),
@@ -110,25 +112,43 @@ def _compare_histograms(
         spreads=np.empty((2, n_genes, len(group) * settings.by_subject)),
     )
 
-    def work(block: slice) -> None:
-        found = count_cells(cells, block, group, keep, int(top[block].max()))
-        fine = np.stack([found.cells[:, group == side].sum(axis=1, dtype=np.int64) for side in (0, 1)], axis=1)
-        levels, pooled_sums = by_level(fine), found.sums.sum(axis=1)
-        values, distance = bin_values(fine.sum(axis=1), pooled_sums), histogram_distances(levels)
-        shapes.levels[block, :, : levels.shape[2]], shapes.histogram_distance[block] = levels, distance
-        shapes.scores[block] = change_scores(fine, values, levels, wanted[block])
-        seeds, out = cells.gene_seeds[block], Genes._make(column[block] for column in shapes.genes)
-        if settings.published:
-            published_genes(levels, wanted[block] & (distance >= settings.min_distance), most, seeds, out)
-        else:
-            own_values = bin_values(fine, found.sums)
-            default_genes(levels, by_level(pooled_sums), fine, own_values, wanted[block], most, seeds, out)
-        if settings.by_subject:
-            shapes.spreads[:, block] = sample_spreads(found.cells, values, group, expressed[block])
+    def count(genes: slice) -> _Block:
+        found = count_cells(cells, genes, group, keep, int(top[genes].max()))
+        return _Block(found, expressed[genes], wanted[genes], cells.gene_seeds[genes])
 
     size = np.clip(BLOCK_BINS_PER_CELL * len(keep), *BLOCK_BINS) // (len(group) * n_bins(int(top.max())))
-    map_genes(work, blocks(n_genes, int(np.clip(size, 1, math.ceil(n_genes / MIN_BLOCKS)))), settings.n_jobs, label)
+    parts = blocks(n_genes, int(np.clip(size, 1, math.ceil(n_genes / max(MIN_BLOCKS, settings.workers.slots)))))
+    # A client cannot be sent to its workers.
+    work = partial(_compare_block, group=group, settings=settings._replace(workers=Workers(1)))
+    for genes, found in spread_genes(work, count, parts, settings.workers, label):
+        for name in Genes._fields:
+            getattr(shapes.genes, name)[genes] = getattr(found.genes, name)
+        shapes.levels[genes, :, : found.levels.shape[2]], shapes.spreads[:, genes] = found.levels, found.spreads
+        shapes.histogram_distance[genes], shapes.scores[genes] = found.histogram_distance, found.scores
     return shapes
+
+
+class _Block(NamedTuple):
+    histograms: Histograms
+    expressed: Bools
+    wanted: Bools
+    seeds: NDArray[np.uint64]
+
+
+def _compare_block(block: _Block, group: Ints, settings: Settings) -> Shapes:
+    found, expressed, wanted, seeds = block
+    fine = np.stack([found.cells[:, group == side].sum(axis=1, dtype=np.int64) for side in (0, 1)], axis=1)
+    levels, pooled_sums = by_level(fine), found.sums.sum(axis=1)
+    values, distance = bin_values(fine.sum(axis=1), pooled_sums), histogram_distances(levels)
+    genes, most = no_genes(len(seeds)), 0 if settings.by_subject else settings.n_permutations
+    if settings.published:
+        published_genes(levels, wanted & (distance >= settings.min_distance), most, seeds, genes)
+    else:
+        default_genes(levels, by_level(pooled_sums), fine, bin_values(fine, found.sums), wanted, most, seeds, genes)
+    spreads = np.empty((2, len(seeds), 0))
+    if settings.by_subject:
+        spreads = np.asarray(sample_spreads(found.cells, values, group, expressed))
+    return Shapes(genes, levels, distance, change_scores(fine, values, levels, wanted), spreads)
 
 
 def _depths(cells: Cells, given: Floats, design: Design, sums: Sums, settings: Settings) -> Depths:

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from ..cluster import Workers
 from ..counts import composition_factors, group_sums, sum_by
 from ..network.coarsening import network_of
+from ..tiles import Matrix
 from ..types import Floats, Ints
 from .covariates import cluster_cells, whiten
 from .evidence import Fitted, log_rates
@@ -18,7 +20,7 @@ from .variants import default_model, published_model
 class Cells(NamedTuple):
     """All cells of the study, with a value or a row for each."""
 
-    counts: csr_array
+    counts: Matrix
     depth: Floats
     section: Ints
     #: What was cut into nodes: a section, or one sample's part of it.
@@ -34,7 +36,7 @@ class Settings(NamedTuple):
     published: bool
     lognormal: bool
     correct_composition: bool
-    n_jobs: int
+    workers: Workers
     seed: int
     #: Whether the cells are those of one region.
     in_region: bool = False
@@ -86,7 +88,7 @@ def _fit(
         model = published_model(patches, links, settings.lognormal, rng)
     else:
         model = default_model(patches, links, features, settings.lognormal, rng)
-    fits, field = fit_genes(cells.counts, spread, model, settings.n_jobs, label)
+    fits, field = fit_genes(cells.counts, spread, model, settings.workers, label)
 
     n_cells, shares = np.bincount(unit).astype(np.float64), np.zeros((len(features), model.n_samples))
     np.add.at(shares, (patches.node, patches.sample), patches.cells.sum(axis=1) / n_cells[patches.sample])
@@ -111,6 +113,4 @@ def _size_factors(cells: Cells, rows: Ints, group: Ints, settings: Settings) -> 
 
 
 def _sums(cells: Cells, rows: Ints, group: Ints) -> Floats:
-    of_all = np.full(len(cells.depth), -1)
-    of_all[rows] = group
-    return group_sums(cells.counts, of_all, int(group.max()) + 1)
+    return group_sums(cells.counts, group, int(group.max()) + 1, rows)

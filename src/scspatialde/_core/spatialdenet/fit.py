@@ -1,15 +1,17 @@
 """Fit every gene, a block at a time, and keep what the tests need."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
-from ..compute import blocks, kernel, map_genes
+from ..cluster import Workers, spread_genes
+from ..compute import blocks, kernel
 from ..counts import MIN_CELLS, indicator
 from ..subjects.rates import excess_variance
+from ..tiles import Matrix
 from ..types import Bools, Floats, Ints
 from .effects import fitted_intensities, overall_effects
 from .knots import N_KNOTS, GeneSums, Interpolation, sum_genes
@@ -56,25 +58,23 @@ class Fits(NamedTuple):
         return self.detected.sum(axis=1) >= MIN_CELLS
 
 
-def fit_genes(counts: csr_array, spread: Interpolation, model: Model, n_jobs: int, label: str) -> tuple[Fits, Field]:
-    """Fit all genes of ``counts`` on ``n_jobs`` threads."""
+def fit_genes(counts: Matrix, spread: Interpolation, model: Model, workers: Workers, label: str) -> tuple[Fits, Field]:
+    """Fit all genes of ``counts``."""
     n_genes, n_patches = counts.shape[1], len(model.patches.node)
     size = min(
         MAX_BLOCK_GENES,
         MAX_BLOCK_BYTES // (16 * N_KNOTS * n_patches),
         MAX_BLOCK_WORK // (len(model.trend) * len(model.priors.precision)),
-        math.ceil(n_genes / n_jobs),
+        math.ceil(n_genes / workers.slots),
     )
-    parts, fields = zip(
-        *map_genes(
-            lambda genes: fit_block(sum_genes(counts, genes, spread, n_patches, model.lognormal), model),
-            blocks(n_genes, max(size, 1)),
-            n_jobs,
-            label,
-        ),
-        strict=True,
-    )
-    return Fits(*(np.concatenate(column) for column in zip(*parts, strict=True))), np.concatenate(fields)
+    gather = partial(sum_genes, counts, spread=spread, n_patches=n_patches, lognormal=model.lognormal)
+    parts, columns = blocks(n_genes, max(size, 1)), list[np.ndarray]()
+    # Filled as the blocks come, because joining them would hold the covariances twice.
+    for genes, (fits, field) in spread_genes(partial(fit_block, model=model), gather, parts, workers, label):
+        columns = columns or [np.empty((n_genes, *each.shape[1:]), each.dtype) for each in (*fits, field)]
+        for column, values in zip(columns, (*fits, field), strict=True):
+            column[genes] = values
+    return Fits._make(columns[:-1]), columns[-1]
 
 
 def fit_block(sums: GeneSums, model: Model) -> tuple[Fits, Field]:

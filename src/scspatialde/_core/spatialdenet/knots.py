@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from ..compute import kernel
 from ..counts import sum_by
+from ..tiles import Matrix, Tile, tiles
 from ..types import Floats, Ints
 
 N_KNOTS = 4
@@ -39,7 +40,7 @@ class Patches(NamedTuple):
 class Interpolation(NamedTuple):
     """How each cell is spread over the knots of its patch."""
 
-    #: The cell's row in the matrix of counts.
+    #: The cell's row in the matrix of counts; in order.
     row: Ints
     patch: Ints
     weights: Floats
@@ -111,50 +112,37 @@ def _gauss_knots(patch: Ints, x: Floats) -> tuple[Floats, Floats]:
     return knots, np.einsum("dc,cdk->ck", polynomials, (vectors * vectors[:, :1])[patch])
 
 
-def sum_genes(counts: csr_array, genes: slice, spread: Interpolation, n_patches: int, lognormal: bool) -> GeneSums:
-    """Gather a block of genes in one pass. The column indices of ``counts`` must be sorted."""
+def sum_genes(counts: Matrix, genes: slice, spread: Interpolation, n_patches: int, lognormal: bool) -> GeneSums:
+    """Gather a block of genes in one pass."""
     sums = np.zeros((n_patches, genes.stop - genes.start, 2 + lognormal, N_KNOTS))
     histogram = np.zeros((genes.stop - genes.start, 1 if lognormal else N_BINS, 2))
-    _gather(counts.indptr, counts.indices, counts.data, genes.start, spread, sums, histogram)
+    for tile in tiles(counts, spread.row, genes):
+        _gather(tile, spread.patch, spread.weights, sums, histogram)
     return GeneSums(sums[:, :, 0], sums[:, :, 1], sums[:, :, -1], histogram)
 
 
 @kernel
-def _gather(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    data: np.ndarray,
-    first_gene: int,
-    spread: Interpolation,
-    sums: Floats,
-    histogram: Floats,
-) -> None:
+def _gather(tile: Tile, patches: Ints, weights: Floats, sums: Floats, histogram: Floats) -> None:
     lognormal = sums.shape[2] > 2
-    for cell in range(len(spread.patch)):
-        patch, row = spread.patch[cell], spread.row[cell]
+    for entry in range(len(tile.value)):
+        cell, gene, count = tile.cell[entry], tile.gene[entry], tile.value[entry]
+        if count == 0:
+            continue
+        patch = np.uint64(patches[cell])
         # Held in locals, because the compiler cannot know that writing the sums leaves them alone.
-        w0, w1, w2, w3 = spread.weights[cell]
-        end = indptr[row + 1]
-        start = indptr[row] + np.searchsorted(indices[indptr[row] : end], first_gene)
-        for entry in range(np.uint64(start), np.uint64(end)):
-            gene = np.uint64(indices[entry] - first_gene)
-            if gene >= np.uint64(len(histogram)):
-                break
-            count = np.float64(data[entry])
-            if count == 0:
-                continue
-            for knot, weight in enumerate((w0, w1, w2, w3)):
-                sums[patch, gene, 0, knot] += weight
-                sums[patch, gene, 1, knot] += weight * count
-            if lognormal:
-                log = np.log(count)
-                for knot, weight in enumerate((w0, w1, w2, w3)):
-                    sums[patch, gene, 2, knot] += weight * log
-                histogram[gene, 0, 0] += 1
-                histogram[gene, 0, 1] += log**2
-                continue
-            position = int(min(count, EXACT_BINS))
-            if count >= EXACT_BINS:
-                position = min(position + int(BINS_PER_OCTAVE * np.log2(count / EXACT_BINS)), N_BINS - 1)
-            histogram[gene, position, 0] += 1
-            histogram[gene, position, 1] += count
+        own = weights[cell, 0], weights[cell, 1], weights[cell, 2], weights[cell, 3]
+        for knot in range(N_KNOTS):
+            sums[patch, gene, 0, knot] += own[knot]
+            sums[patch, gene, 1, knot] += own[knot] * count
+        if lognormal:
+            log = np.log(count)
+            for knot in range(N_KNOTS):
+                sums[patch, gene, 2, knot] += own[knot] * log
+            histogram[gene, 0, 0] += 1
+            histogram[gene, 0, 1] += log**2
+            continue
+        position = int(min(count, EXACT_BINS))
+        if count >= EXACT_BINS:
+            position = min(position + int(BINS_PER_OCTAVE * np.log2(count / EXACT_BINS)), N_BINS - 1)
+        histogram[gene, np.uint64(position), 0] += 1
+        histogram[gene, np.uint64(position), 1] += count

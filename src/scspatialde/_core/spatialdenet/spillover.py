@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..counts import group_sums, indicator
+from ..tiles import Matrix
 from ..types import Bools, Floats, Ints
 
 #: A cell is taken to receive at most this share of what its average neighbour holds.
@@ -15,7 +16,7 @@ MIN_EXPLAINED = 0.4
 class Neighbors:
     """What each cell's neighbours of other types express, as the means of those types in its part of a section."""
 
-    def __init__(self, counts: csr_array, edges: Ints, kind: Ints, part: Ints) -> None:
+    def __init__(self, counts: Matrix, edges: Ints, kind: Ints, part: Ints) -> None:
         group = np.unique(part * (kind.max() + 2) + kind + 1, return_inverse=True)[1]
         self.profiles = group_sums(counts, group, int(group.max()) + 1) / np.bincount(group)[:, None]
         cell, neighbor = edges[:, kind[edges[0]] != kind[edges[1]]]

@@ -1,0 +1,109 @@
+"""Spread tasks over the workers of a dask cluster, or else over threads."""
+
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import Any, NamedTuple, TypeVar
+
+from .compute import in_threads, progress
+
+Task = TypeVar("Task")
+Input = TypeVar("Input")
+Result = TypeVar("Result")
+
+#: Tasks at the scheduler: this many for each thread of the cluster, within bounds. It holds their inputs; and an
+#: adaptive cluster grows only if tasks are waiting.
+WAITING_PER_THREAD, WAITING = 2, (8, 128)
+
+
+class Workers(NamedTuple):
+    """Who does the work."""
+
+    #: Of this process.
+    threads: int
+    #: A ``distributed.Client``.
+    client: Any = None
+
+    @property
+    def slots(self) -> int:
+        """How many tasks can run at a time."""
+        return self.threads if self.client is None else max(sum(self.client.nthreads().values()), self.threads)
+
+
+def spread(
+    work: Callable[[Input], Result], prepare: Callable[[Task], Input], tasks: Sequence[Task], workers: Workers
+) -> Iterator[Result]:
+    """Yield ``work(prepare(task))`` in order. ``prepare`` always runs here, so workers need no access to the data."""
+    if workers.client is None:
+        return in_threads(lambda task: work(prepare(task)), tasks, workers.threads)
+    return _on_cluster(work, prepare, tasks, workers)
+
+
+def spread_tasks(
+    work: Callable[[Input], Result],
+    prepare: Callable[[Task], Input],
+    tasks: Sequence[Task],
+    workers: Workers,
+    label: str,
+    unit: str,
+) -> Iterator[Result]:
+    """Do as :func:`spread` does, with a progress bar."""
+    return iter(progress(len(tasks), label, unit, spread(work, prepare, tasks, workers)))
+
+
+def spread_genes(
+    work: Callable[[Input], Result],
+    prepare: Callable[[slice], Input],
+    parts: Sequence[slice],
+    workers: Workers,
+    label: str,
+) -> Iterator[tuple[slice, Result]]:
+    """Yield each block of genes with its result, with a progress bar."""
+    with progress(parts[-1].stop, label, "gene") as bar:
+        for part, result in zip(parts, spread(work, prepare, parts, workers), strict=True):
+            yield part, result
+            bar.update(part.stop - part.start)
+
+
+def _on_cluster(
+    work: Callable[[Input], Result], prepare: Callable[[Task], Input], tasks: Sequence[Task], workers: Workers
+) -> Iterator[Result]:
+    import dask
+
+    preparing, submitting = threading.Semaphore(workers.threads), threading.Lock()
+    pending: set[Any] = set()
+    stopped = False
+
+    def run(task: Task) -> Result:
+        with preparing:
+            call = _Call(work, prepare(task))
+        # The input goes with the task, unlike scattered data, so that the scheduler can repeat it when a worker dies.
+        with submitting, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+            if stopped:
+                raise CancelledError
+            pending.add(future := workers.client.submit(_run, call, key=f"scspatialde-{uuid.uuid4().hex}"))
+        del call
+        result = future.result()
+        with submitting:
+            pending.discard(future)
+        return result
+
+    try:
+        yield from in_threads(run, tasks, min(max(WAITING_PER_THREAD * workers.slots, WAITING[0]), WAITING[1]))
+    finally:
+        with submitting:
+            stopped = True
+            if pending:
+                workers.client.cancel(list(pending))
+
+
+class _Call:
+    """Hides a task's input from dask, which would search it for keys and rebuild its tuples."""
+
+    def __init__(self, work: Callable[[Any], Any], given: Any) -> None:
+        self.work, self.given = work, given
+
+
+def _run(call: _Call) -> Any:
+    return call.work(call.given)

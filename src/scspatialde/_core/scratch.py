@@ -1,0 +1,114 @@
+"""A copy of a matrix in a temporary file, laid out so that any genes of any group of cells are quick to read.
+
+Storage that is rows first would otherwise be read whole for each block of genes, and a dask graph computed as often.
+"""
+
+import tempfile
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .counts import members
+from .tiles import Tile, Tiled, runs, select, without_repeats
+from .types import Ints
+
+#: A smaller copy stays in memory.
+SPOOL_BYTES = 2**26
+
+
+class _Piece(NamedTuple):
+    """One group's cells of one chunk, stored by columns: the pointers, then the row numbers, then the values."""
+
+    cells: Ints
+    genes: slice
+    offset: int
+    n_entries: int
+    row_type: np.dtype
+    value_type: np.dtype
+
+
+class Scratch(Tiled):
+    """Cells by genes, without the zeros. ``group`` has a label for each cell, from -1 up."""
+
+    def __init__(self, shape: tuple[int, int], group: Ints) -> None:
+        self.shape, self._group = shape, group + 1
+        self._pieces: dict[int, list[_Piece]] = defaultdict(list)
+        self._cells: dict[tuple[int, int], list[Ints]] = {}
+        self._file, self._lock = tempfile.SpooledTemporaryFile(SPOOL_BYTES), threading.Lock()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def add(self, cells: slice, genes: slice, chunk: np.ndarray | sparse.sparray) -> None:
+        """Store a part of the matrix. All parts must be added before any is read."""
+        if (key := (cells.start, cells.stop)) not in self._cells:  # Shared by all chunks of the same cells.
+            self._cells[key] = [own + cells.start for own in members(self._group[cells])]
+        groups = self._cells[key]
+        if chunk.dtype == np.float16:  # Which scipy.sparse lacks.
+            chunk = chunk.astype(np.float32)
+        rows = sparse.csr_array(chunk) if len(groups) > 1 else chunk
+        for own in groups:
+            columns = without_repeats(sparse.csc_array(rows[own - cells.start] if len(groups) > 1 else rows))
+            row, values = columns.indices.astype(np.min_scalar_type(len(own))), _compact(columns.data)
+            piece = _Piece(own, genes, self._file.tell(), len(row), row.dtype, values.dtype)
+            self._pieces[int(self._group[own[0]])].append(piece)
+            self._write(columns.indptr.astype(np.int64), row, values)
+
+    def tiles(self, cells: Ints, genes: slice) -> Iterator[Tile]:
+        """Read only the pieces that hold some of these cells and genes."""
+        for group in np.flatnonzero(np.bincount(self._group[cells])):
+            known, position = None, np.empty(0)
+            for piece in self._pieces[int(group)]:
+                start, stop = max(genes.start, piece.genes.start), min(genes.stop, piece.genes.stop)
+                if start >= stop:
+                    continue
+                if piece.cells is not known:
+                    known, position = piece.cells, _positions(piece.cells, cells)
+                if position.max() >= 0:
+                    yield from self._read_piece(piece, start, stop, position, genes.start)
+
+    def _read_piece(self, piece: _Piece, start: int, stop: int, position: np.ndarray, first: int) -> Iterator[Tile]:
+        pointers = self._read(piece.offset, np.dtype(np.int64), start - piece.genes.start, stop - piece.genes.start + 1)
+        rows_at = piece.offset + pointers.itemsize * (piece.genes.stop - piece.genes.start + 1)
+        values_at = rows_at + piece.row_type.itemsize * piece.n_entries
+        for low, high in runs(lengths := np.diff(pointers)):
+            row = self._read(rows_at, piece.row_type, pointers[low], pointers[high]).astype(np.uint32)
+            value = self._read(values_at, piece.value_type, pointers[low], pointers[high]).astype(np.float64)
+            gene = np.repeat(np.arange(start + low - first, start + high - first, dtype=np.uint32), lengths[low:high])
+            gene, cell, value = select(gene, row, value, position)
+            yield Tile(cell, gene, value)
+
+    def _write(self, *arrays: np.ndarray) -> None:
+        try:
+            for array in arrays:
+                self._file.write(np.ascontiguousarray(array).data)
+            self._file.flush()
+        except OSError as error:
+            raise OSError(
+                f"The working copy of the matrix could not be written to {tempfile.gettempdir()!r}: {error}. It takes "
+                "4 to 12 bytes for each value that is not 0. Set `tempfile.tempdir` to a folder with room for it."
+            ) from error
+
+    def _read(self, offset: int, dtype: np.dtype, start: int, stop: int) -> np.ndarray:
+        with self._lock:
+            self._file.seek(offset + int(start) * dtype.itemsize)
+            return np.frombuffer(self._file.read(int(stop - start) * dtype.itemsize), dtype)
+
+
+def _compact(values: np.ndarray) -> np.ndarray:
+    """Return small counts in two bytes each, and anything else as it is."""
+    with np.errstate(invalid="ignore"):
+        small = values.astype(np.uint16)
+    return small if np.array_equal(small, values) else values
+
+
+def _positions(cells: Ints, chosen: Ints) -> np.ndarray:
+    """Return where each cell is among the chosen ones, or -1. Both are in order."""
+    low, high = np.searchsorted(chosen, [cells[0], cells[-1] + 1])
+    if np.array_equal(chosen[low:high], cells):
+        return np.arange(low, high, dtype=np.int32)
+    found = np.minimum(low + np.searchsorted(chosen[low:high], cells), len(chosen) - 1)
+    return np.where(chosen[found] == cells, found, -1).astype(np.int32)

@@ -15,6 +15,8 @@ from scspatialde._core.cluster import Workers, spread
 from scspatialde._data import options
 
 KEYS = {"reference": "control", "subject_key": "subject"}
+#: Freshly compiled kernels and those loaded from the cache differ in the last digits.
+ROUNDING = {"rtol": 1e-8, "atol": 1e-11}
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +64,7 @@ def folds(**options):
 def test_workers_give_the_results_of_threads(client, job):
     before, expected = n_finished(client), job(n_jobs=2)
     assert n_finished(client) == before
-    pd.testing.assert_frame_equal(job(), expected, check_exact=True)
+    pd.testing.assert_frame_equal(job(), expected, **ROUNDING)
     assert n_finished(client) >= before + 3
 
 
@@ -80,7 +82,7 @@ def test_a_worker_killed_in_the_middle_of_a_run(client, tmp_path):
     client.wait_for_workers(2)
     client.unregister_worker_plugin("crash")
     assert (tmp_path / "killed").exists()
-    pd.testing.assert_frame_equal(found, spatialdenet(n_jobs=1), check_exact=True)
+    pd.testing.assert_frame_equal(found, spatialdenet(n_jobs=1), **ROUNDING)
 
 
 def test_an_error_reaches_the_caller_and_leaves_no_task(client):

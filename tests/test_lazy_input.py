@@ -149,7 +149,7 @@ def test_layers_graphs_and_covariates_are_read_lazily(study, tmp_path):
     distance = np.linalg.norm(adata.obsm["spatial"][:, None] - adata.obsm["spatial"], axis=2)
     adata.obsp["spatial_connectivities"] = sparse.csr_matrix(same_section & (distance < np.quantile(distance, 0.05)))
     on_disk = lazy(adata, tmp_path)
-    with pytest.raises(ValueError, match="looks normalised.*layer='counts'"):
+    with pytest.raises(ValueError, match=r"looks normalised.*layer='counts'"):
         spatialdenet(on_disk)
     options = {"layer": "counts", "covariates": "shares"}
     pd.testing.assert_frame_equal(spatialdenet(on_disk, **options), spatialdenet(adata, **options))

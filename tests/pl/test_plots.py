@@ -63,7 +63,7 @@ def test_labels_stay_text(study, variant):
 def test_gene_from_a_backed_file(fitted, tmp_path):
     fitted.write_h5ad(tmp_path / "study.h5ad")
     backed = ad.read_h5ad(tmp_path / "study.h5ad", backed="r")
-    assert ssd.pl.gene(backed, "gene3").get_figure(root=True).axes[-1].get_ylabel() == "expression as stored"
+    assert ssd.pl.gene(backed, "gene3").get_figure(root=True).axes[-1].get_ylabel() == "counts at median depth"
     backed.file.close()
 
 

@@ -4,6 +4,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from .compute import in_threads, progress
@@ -64,6 +65,24 @@ def spread_genes(
         for part, result in zip(parts, spread(work, prepare, parts, workers), strict=True):
             yield part, result
             bar.update(part.stop - part.start)
+
+
+def spread_splits(
+    work: Callable[[int, Workers], Result], sizes: Sequence[int], workers: Workers, label: str, unit: str
+) -> list[Result]:
+    """Run ``work`` on the number of each split, with its share of the workers.
+
+    Large splits get them all, in turn. Small ones run side by side, as little of each can be shared among threads.
+    """
+    large = [2 * workers.threads * size > sum(sizes) for size in sizes]
+    in_turn, together = ([number for number in range(len(sizes)) if large[number] == side] for side in (True, False))
+    alone = workers._replace(threads=1)
+    results = chain(
+        (work(number, workers) for number in in_turn),
+        in_threads(lambda number: work(number, alone), together, workers.threads),
+    )
+    found = dict(zip(in_turn + together, progress(len(sizes), label, unit, results), strict=True))
+    return [found[number] for number in range(len(sizes))]
 
 
 def _on_cluster(

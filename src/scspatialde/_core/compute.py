@@ -1,12 +1,14 @@
 """How kernels are compiled and spread over threads."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar, cast
 
-import numba
 from tqdm import tqdm
+
+from .compiler import compile_lazily
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Task = TypeVar("Task")
@@ -14,9 +16,8 @@ Result = TypeVar("Result")
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that releases the GIL, with only the fast-math flags that keep NaN and infinity."""
-    flags = {"contract", "reassoc", "nsz", "arcp"}
-    return cast("Function", numba.njit(cache=True, nogil=True, fastmath=flags, error_model="numpy")(function))
+    """Compile a function that releases the GIL."""
+    return cast("Function", compile_lazily(function))
 
 
 def blocks(n_items: int, size: int) -> list[slice]:
@@ -53,11 +54,18 @@ def map_tasks(
     return list(progress(len(tasks), label, unit, in_threads(work, tasks, n_jobs)))
 
 
-def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int) -> Iterator[Result]:
-    """Yield the results in order."""
-    pool = ThreadPoolExecutor(n_jobs)
+def in_threads(
+    work: Callable[[Task], Result], tasks: Iterable[Task], n_jobs: int, *, lazily: bool = False
+) -> Iterator[Result]:
+    """Yield the results in order. ``lazily`` takes a task only when a thread is free, for tasks that are large."""
+    pool, pending = ThreadPoolExecutor(n_jobs), deque[Future[Result]]()
     try:
-        yield from pool.map(work, tasks)
+        for task in tasks:
+            pending.append(pool.submit(work, task))
+            if lazily and len(pending) == n_jobs:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
         # An interrupt should not wait for the tasks.
         pool.shutdown(wait=False, cancel_futures=True)

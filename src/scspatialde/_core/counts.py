@@ -1,12 +1,13 @@
 """Single passes over a matrix of counts, cells by genes."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from .compute import kernel
-from .tiles import Matrix, Tile, tiles
+from .tiles import Matrix, Tile, map_cells, visit_genes
 from .types import Floats, Ints
 
 #: A gene is tested if it is detected in this many cells.
@@ -32,20 +33,41 @@ class Survey(NamedTuple):
         return self.smallest >= 0 and self.largest < np.inf and self.fraction == 0
 
 
-def survey(matrix: Matrix) -> Survey:
+def survey(matrix: Matrix, n_jobs: int = 1) -> Survey:
     """Look at every entry once."""
-    totals, ones, smallest, largest, fraction = np.zeros(matrix.shape[0]), np.ones(matrix.shape[1]), 0.0, 0.0, 0.0
-    for tile in tiles(matrix):
-        smallest, largest = tile.value.min(initial=smallest), tile.value.max(initial=largest)
-        if not fraction and (fractional := tile.value != np.floor(tile.value)).any():
-            fraction = float(tile.value[fractional.argmax()])
-        add_to_totals(tile, ones, totals)
-    return Survey(totals, float(smallest), float(largest), fraction)
+    ones = np.ones(matrix.shape[1])
+
+    def look(part: Iterator[Tile], n_cells: int) -> Survey:
+        totals, smallest, largest, fraction = np.zeros(n_cells), 0.0, 0.0, 0.0
+        for tile in part:
+            smallest, largest = tile.value.min(initial=smallest), tile.value.max(initial=largest)
+            if not fraction and (fractional := tile.value != np.floor(tile.value)).any():
+                fraction = float(tile.value[fractional.argmax()])
+            _add_to_totals(tile, ones, totals)
+        return Survey(totals, smallest, largest, fraction)
+
+    totals, smallest, largest, fractions = zip(
+        *map_cells(look, matrix, np.arange(matrix.shape[0]), n_jobs), strict=True
+    )
+    return Survey(
+        np.concatenate(totals), float(np.min(smallest)), float(np.max(largest)), next(filter(None, fractions), 0.0)
+    )
+
+
+def weighted_totals(matrix: Matrix, cells: Ints, weight: Floats, n_jobs: int) -> Floats:
+    """Sum each cell's entries, each times its gene's weight."""
+
+    def add(part: Iterator[Tile], n_cells: int) -> Floats:
+        totals = np.zeros(n_cells)
+        for tile in part:
+            _add_to_totals(tile, weight, totals)
+        return totals
+
+    return np.concatenate(map_cells(add, matrix, cells, n_jobs))
 
 
 @kernel
-def add_to_totals(tile: Tile, weight: Floats, totals: Floats) -> None:
-    """Add each entry, times its gene's weight, to its cell's total."""
+def _add_to_totals(tile: Tile, weight: Floats, totals: Floats) -> None:
     cell, total = np.uint32(0), 0.0
     for entry in range(len(tile.value)):
         # Summing a run of one cell's entries in a register is three times as fast.
@@ -72,20 +94,19 @@ def indicator(labels: Ints, n_labels: int) -> csr_array:
     return csr_array((np.ones(len(labels)), (np.arange(len(labels)), labels)), shape=(len(labels), n_labels))
 
 
-def group_sums(counts: Matrix, group: Ints, n_groups: int, cells: Ints | None = None) -> Floats:
+def group_sums(counts: Matrix, group: Ints, n_groups: int, n_jobs: int = 1, cells: Ints | None = None) -> Floats:
     """Sum the counts of some ``cells`` or of all, groups by genes. Cells of group -1 are left out."""
     sums = np.zeros((n_groups, counts.shape[1]))
-    for tile in tiles(counts, cells):
-        _add_to_groups(tile, group, sums)
+    visit_genes(lambda tile, genes: _add_to_groups(tile, group, np.uint32(genes.start), sums), counts, cells, n_jobs)
     return sums
 
 
 @kernel
-def _add_to_groups(tile: Tile, group: Ints, sums: Floats) -> None:
+def _add_to_groups(tile: Tile, group: Ints, first_gene: np.uint32, sums: Floats) -> None:
     for entry in range(len(tile.value)):
         row = group[tile.cell[entry]]
         if row >= 0:
-            sums[np.uint64(row), tile.gene[entry]] += tile.value[entry]
+            sums[np.uint64(row), first_gene + tile.gene[entry]] += tile.value[entry]
 
 
 def composition_factors(sums: Floats, depth: Floats) -> Floats:

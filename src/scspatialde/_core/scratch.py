@@ -7,18 +7,30 @@ import tempfile
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from .compute import in_threads
 from .counts import members
 from .tiles import Tile, Tiled, runs, select, without_repeats
 from .types import Ints
 
 #: A smaller copy stays in memory.
 SPOOL_BYTES = 2**26
+#: Chunks that are in memory at a time.
+MAX_CHUNKS = 4
+
+
+class Chunk(NamedTuple):
+    """A part of a matrix, in memory."""
+
+    cells: slice
+    genes: slice
+    values: np.ndarray | sparse.sparray
 
 
 class _Piece(NamedTuple):
@@ -26,36 +38,30 @@ class _Piece(NamedTuple):
 
     cells: Ints
     genes: slice
-    offset: int
     n_entries: int
     row_type: np.dtype
     value_type: np.dtype
+    offset: int = 0
 
 
 class Scratch(Tiled):
     """Cells by genes, without the zeros. ``group`` has a label for each cell, from -1 up."""
 
-    def __init__(self, shape: tuple[int, int], group: Ints) -> None:
+    def __init__(self, shape: tuple[int, int], chunks: Iterable[Chunk], group: Ints, n_jobs: int) -> None:
         self.shape, self._group = shape, group + 1
         self._pieces: dict[int, list[_Piece]] = defaultdict(list)
-        self._cells: dict[tuple[int, int], list[Ints]] = {}
         self._file, self._lock = tempfile.SpooledTemporaryFile(SPOOL_BYTES), threading.Lock()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def add(self, cells: slice, genes: slice, chunk: np.ndarray | sparse.sparray) -> None:
-        """Store a part of the matrix. All parts must be added before any is read."""
-        if (key := (cells.start, cells.stop)) not in self._cells:  # Shared by all chunks of the same cells.
-            self._cells[key] = [own + cells.start for own in members(self._group[cells])]
-        groups = self._cells[key]
-        if chunk.dtype == np.float16:  # Which scipy.sparse lacks.
-            chunk = chunk.astype(np.float32)
-        rows = sparse.csr_array(chunk) if len(groups) > 1 else chunk
-        for own in groups:
-            columns = without_repeats(sparse.csc_array(rows[own - cells.start] if len(groups) > 1 else rows))
-            row, values = columns.indices.astype(np.min_scalar_type(len(own))), _compact(columns.data)
-            piece = _Piece(own, genes, self._file.tell(), len(row), row.dtype, values.dtype)
-            self._pieces[int(self._group[own[0]])].append(piece)
-            self._write(columns.indptr.astype(np.int64), row, values)
+        @cache  # All chunks of storage that is columns first have the same cells.
+        def groups_of(start: int, stop: int) -> list[Ints]:
+            return [own + start for own in members(group[start:stop])]
+
+        tasks = ((chunk, groups_of(chunk.cells.start, chunk.cells.stop)) for chunk in chunks)
+        for pieces in in_threads(lambda task: _by_columns(*task), tasks, min(n_jobs, MAX_CHUNKS), lazily=True):
+            for piece, arrays in pieces:
+                self._pieces[int(self._group[piece.cells[0]])].append(piece._replace(offset=self._file.tell()))
+                self._write(*arrays)
 
     def tiles(self, cells: Ints, genes: slice) -> Iterator[Tile]:
         """Read only the pieces that hold some of these cells and genes."""
@@ -96,6 +102,18 @@ class Scratch(Tiled):
         with self._lock:
             self._file.seek(offset + int(start) * dtype.itemsize)
             return np.frombuffer(self._file.read(int(stop - start) * dtype.itemsize), dtype)
+
+
+def _by_columns(chunk: Chunk, groups: list[Ints]) -> list[tuple[_Piece, list[np.ndarray]]]:
+    """Return a piece for each group's cells, and its arrays."""
+    rows = chunk.values.astype(np.float32) if chunk.values.dtype == np.float16 else chunk.values
+    rows, pieces = sparse.csr_array(rows) if len(groups) > 1 else rows, []
+    for own in groups:
+        columns = without_repeats(sparse.csc_array(rows[own - chunk.cells.start] if len(groups) > 1 else rows))
+        row, values = columns.indices.astype(np.min_scalar_type(len(own))), _compact(columns.data)
+        piece = _Piece(own, chunk.genes, len(row), row.dtype, values.dtype)
+        pieces.append((piece, [columns.indptr.astype(np.int64), row, values]))
+    return pieces
 
 
 def _compact(values: np.ndarray) -> np.ndarray:

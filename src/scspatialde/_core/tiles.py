@@ -1,7 +1,8 @@
 """Read a matrix of cells by genes in small pieces, so that no format or type needs a whole copy."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -9,11 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .compute import blocks, kernel
+from .compute import Result, blocks, in_threads, kernel
 from .types import Floats, Ints
 
 #: Few enough to stay in the processor's cache.
 TILE_ENTRIES = 2**15
+#: A pass is shared among threads in parts of at least this size. More parts would wait for the interpreter.
+MIN_PART_ELEMENTS, MAX_PARTS = 2**22, 4
 
 
 class Tile(NamedTuple):
@@ -75,6 +78,27 @@ def tiles(matrix: Matrix, cells: Ints | None = None, genes: slice | None = None)
         if len(across) < len(position):
             line, other, value = select(line, other, value, position)
         yield Tile(line, other, value) if by_cell else Tile(other, line, value)
+
+
+def visit_genes(visit: Callable[[Tile, slice], object], matrix: Matrix, cells: Ints | None, n_jobs: int) -> None:
+    """Call ``visit`` on each tile and the genes that it numbers. Each thread has its own genes."""
+
+    def work(genes: slice) -> None:
+        for tile in tiles(matrix, cells, genes):
+            visit(tile, genes)
+
+    n_parts = min(n_jobs, _n_parts(matrix.shape[0] if cells is None else len(cells), matrix.shape[1]))
+    list(in_threads(work, blocks(matrix.shape[1], math.ceil(matrix.shape[1] / n_parts)), n_jobs))
+
+
+def map_cells(work: Callable[[Iterator[Tile], int], Result], matrix: Matrix, cells: Ints, n_jobs: int) -> list[Result]:
+    """Run ``work`` on the tiles and the number of each run of cells. The runs do not depend on ``n_jobs``."""
+    parts = blocks(len(cells), math.ceil(len(cells) / _n_parts(len(cells), matrix.shape[1])))
+    return list(in_threads(lambda part: work(tiles(matrix, cells[part]), part.stop - part.start), parts, n_jobs))
+
+
+def _n_parts(n_cells: int, n_genes: int) -> int:
+    return min(math.ceil(n_cells * n_genes / MIN_PART_ELEMENTS), MAX_PARTS)
 
 
 def without_repeats(matrix: sparse.csr_array | sparse.csc_array) -> sparse.csr_array | sparse.csc_array:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from anndata.abc import CSCDataset, CSRDataset
 from scipy import sparse
 
 from .._core.compute import blocks, progress
-from .._core.scratch import Scratch
+from .._core.scratch import Chunk
 from .._core.tiles import runs
 from .._core.types import Floats, Ints
 from .lazy import in_memory, is_dask
@@ -20,22 +20,6 @@ CHUNK_ENTRIES = 2**23
 MAX_ROW_ELEMENTS = 2**27
 #: Cells of a sparse dask array that are read at a time grow by at most this factor, as their density is not known.
 MAX_GROWTH = 4
-
-
-class Chunk(NamedTuple):
-    """A part of a matrix, in memory."""
-
-    cells: slice
-    genes: slice
-    values: np.ndarray | sparse.sparray
-
-
-def copy_to_scratch(source: Any, group: Ints) -> Scratch:
-    """Read the whole matrix. Cells of one ``group`` are later read together."""
-    scratch = Scratch(source.shape, group)
-    for chunk in chunks(source):
-        scratch.add(*chunk)
-    return scratch
 
 
 def read_genes(source: Any, genes: Ints) -> tuple[sparse.csr_array, Floats]:

@@ -9,9 +9,10 @@ from scipy import sparse
 
 from .._core.counts import Survey, survey
 from .._core.degman.sums import sum_samples
+from .._core.scratch import Scratch
 from .._core.tiles import Matrix, Rescaled, without_repeats
 from .._core.types import Bools, Floats, Ints
-from .chunks import chunks, copy_to_scratch
+from .chunks import chunks
 from .labels import read_column
 from .lazy import in_memory
 from .limits import check_magnitude
@@ -40,10 +41,21 @@ class Counts(NamedTuple):
     unit: Floats | None = None
 
 
-def read_counts(adata: AnnData, layer: str | None, group: Ints, *, allow_logs: bool = False) -> Counts:
-    """Return ``X`` or a layer, or refuse what is not counts. Cells of one ``group`` will be read together."""
-    matrix = _read_matrix(adata, layer, group)
-    check_counts(adata, layer, found := survey(matrix), allow_logs=allow_logs)
+class Reading(NamedTuple):
+    """Which matrix to read, and how."""
+
+    #: None for ``X``.
+    layer: str | None
+    #: One a cell, from -1 up. The cells of a group will be read together.
+    group: Ints
+    n_jobs: int
+
+
+def read_counts(adata: AnnData, reading: Reading, *, allow_logs: bool = False) -> Counts:
+    """Return ``X`` or a layer, or refuse what is not counts."""
+    matrix = _read_matrix(adata, reading)
+    found = survey(matrix, reading.n_jobs)
+    check_counts(adata, reading.layer, found, allow_logs=allow_logs)
     return Counts(matrix, found.totals, None if found.are_counts else _log_base(adata, found))
 
 
@@ -55,20 +67,21 @@ def check_counts(adata: AnnData, layer: str | None, found: Survey, *, allow_logs
         raise ValueError(f"{_name(layer)} {fault}, and the model needs {need}. {remedy}")
 
 
-def read_family(adata: AnnData, layer: str | None, family: Family, group: Ints) -> Counts:
+def read_family(adata: AnnData, reading: Reading, family: Family) -> Counts:
     """Return counts or intensities."""
     if family not in get_args(Family):
         raise ValueError(f"Unknown `family` {family!r}. {suggest(family, get_args(Family))}")
     if family == "lognormal":
-        return _read_intensities(adata, layer, group)
-    matrix = _read_matrix(adata, layer, group)
-    check_counts(adata, layer, found := survey(matrix), hint=" For intensities, pass `family='lognormal'`.")
+        return _read_intensities(adata, reading)
+    matrix = _read_matrix(adata, reading)
+    found = survey(matrix, reading.n_jobs)
+    check_counts(adata, reading.layer, found, hint=" For intensities, pass `family='lognormal'`.")
     return Counts(matrix, found.totals)
 
 
-def _read_intensities(adata: AnnData, layer: str | None, group: Ints) -> Counts:
+def _read_intensities(adata: AnnData, reading: Reading) -> Counts:
     """Return ``X`` or a layer on the linear scale, each gene in a unit that makes it like counts."""
-    matrix, found = read_values(adata, layer, group)
+    (matrix, found), (layer, _, n_jobs) = read_values(adata, reading), reading
     if found.smallest < 0:
         raise ValueError(
             f"{_name(layer)} holds negative values, so it looks scaled, and the model needs "
@@ -79,18 +92,18 @@ def _read_intensities(adata: AnnData, layer: str | None, group: Ints) -> Counts:
         logger.info("Undoing scanpy's log1p, so that fold changes are those of the values.")
         log_base = _log_base(adata, found)
     linear = Rescaled(matrix, log_base, np.ones(adata.n_vars))
-    sums = sum_samples(linear, np.arange(adata.n_obs), np.zeros(adata.n_obs, dtype=np.int64), None)
+    sums = sum_samples(linear, np.arange(adata.n_obs), np.zeros(adata.n_obs, dtype=np.int64), None, n_jobs)
     mean, mean_square = sums.counts[:, 0] / adata.n_obs, sums.squares[:, 0] / adata.n_obs
     mean[mean == 0] = 1
     unit = mean * np.maximum(mean_square / mean / mean - 1, MIN_SQUARED_CV)
     rescaled = Rescaled(matrix, log_base, unit)
-    return Counts(rescaled, survey(rescaled).totals, unit=unit)
+    return Counts(rescaled, survey(rescaled, n_jobs).totals, unit=unit)
 
 
-def read_values(adata: AnnData, layer: str | None, group: Ints) -> tuple[Matrix, Survey]:
+def read_values(adata: AnnData, reading: Reading) -> tuple[Matrix, Survey]:
     """Return ``X`` or a layer with any finite values, and what it holds."""
-    matrix, name = _read_matrix(adata, layer, group), _name(layer)
-    found = survey(matrix)
+    matrix, name = _read_matrix(adata, reading), _name(reading.layer)
+    found = survey(matrix, reading.n_jobs)
     if not np.isfinite([found.smallest, found.largest]).all():
         raise ValueError(f"{name} holds NaN or infinite values. Remove those cells or genes, or fill the values in.")
     if found.smallest == found.largest == 0:
@@ -128,14 +141,15 @@ def _layers(adata: AnnData) -> list[str]:
     return [name for name in adata.layers if name is not None]
 
 
-def _read_matrix(adata: AnnData, layer: str | None, group: Ints) -> Matrix:
+def _read_matrix(adata: AnnData, reading: Reading) -> Matrix:
+    layer, group, n_jobs = reading
     if layer is not None and layer not in _layers(adata):
         raise KeyError(f"No layer {layer!r} in `adata.layers`. {suggest(layer, _layers(adata))}")
     source = _x(adata) if layer is None else adata.layers[layer]
     if source is None:
         raise ValueError(f"{_name(layer)} is empty. {_where_counts_are(adata)}")
     if not in_memory(source):
-        return copy_to_scratch(source, group)
+        return Scratch(source.shape, chunks(source), group, n_jobs)
     return _canonical(source.tocsr() if sparse.issparse(source) and group.max() >= MAX_COLUMN_PASSES else source)
 
 

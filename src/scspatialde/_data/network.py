@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, csr_matrix
 
 from .._core.network.partition import MIN_CELLS_PER_NODE
 from .._core.types import Floats, Ints
-from .counts import Counts, Family, read_family
+from .counts import Counts, Family, Reading, read_family
 from .labels import Labels, read_labels
 from .options import FORMAT_VERSION
 from .results import check_format
@@ -41,18 +41,12 @@ class Network(NamedTuple):
 
 
 def read_tissue(
-    adata: AnnData,
-    library_key: str,
-    spatial_key: str,
-    layer: str | None,
-    family: Family,
-    apart: Sequence[str] = (),
-    split: Ints | None = None,
+    adata: AnnData, library_key: str, spatial_key: str, reading: Reading, family: Family, apart: Sequence[str] = ()
 ) -> Tissue:
     """Read and check the sections, coordinates and counts. Columns named in ``apart`` divide the sections."""
     section = read_labels(adata, library_key, "library_key")
     xy = read_coordinates(adata, spatial_key, section.codes >= 0)
-    counts = read_family(adata, layer, family, np.zeros_like(section.codes) if split is None else split)
+    counts = read_family(adata, reading, family)
     if not counts.totals[section.codes >= 0].any():
         raise ValueError(f"No cell with a label in `obs[{library_key!r}]` has any counts.")
     part = section.codes

@@ -184,7 +184,7 @@ def coexpression(
         "size_factor_key": size_factor_key,
         "spatial_key": spatial_key,
     }
-    source, settings = read_source(adata, settings, read_mask(adata.obs, mask_obs, "mask_obs"), **keys)
+    source, settings = read_source(adata, settings, read_mask(adata.obs, mask_obs, "mask_obs"), workers.threads, **keys)
     sizes = np.array([len(rows) for rows in source.rows])
     subjects = np.flatnonzero(sizes >= min_cells)
     if not len(subjects):
@@ -194,7 +194,7 @@ def coexpression(
         )
     clusters = source.cluster.names if settings.cluster_networks else []
     check_size(len(subjects) * (1 + len(clusters)), len(genes))
-    settings = settings._replace(bandwidth=choose_bandwidth(source, subjects, settings))
+    settings = settings._replace(bandwidth=choose_bandwidth(source, subjects, settings, workers.threads))
 
     with threadpool_limits(1):
         built = _build_all(source, subjects, genes, settings, len(clusters), workers, seed)

@@ -9,10 +9,11 @@ from anndata import AnnData
 from .._core.coexpression.builders import Settings
 from .._core.coexpression.cells import Cells, Normalize
 from .._core.coexpression.neighborhoods import SPACING_NEIGHBOR, neighbor_distances
+from .._core.compute import in_threads
 from .._core.counts import Survey, members
 from .._core.tiles import Matrix, take
 from .._core.types import Bools, Floats, Ints
-from .._data.counts import check_counts, read_size_factors, read_values
+from .._data.counts import Reading, check_counts, read_size_factors, read_values
 from .._data.labels import Labels, read_labels
 from .._data.space import distinct_positions, read_coordinates
 
@@ -51,6 +52,7 @@ def read_source(
     adata: AnnData,
     settings: Settings,
     chosen: Bools,
+    n_jobs: int,
     *,
     subject_key: str,
     library_key: str,
@@ -70,7 +72,7 @@ def read_source(
     if settings.grid and xy.shape[1] != 2:
         raise ValueError("`grid=True` needs two coordinates a cell, and there are three. Smooth per cell instead.")
 
-    matrix, found = read_values(adata, layer, np.where(chosen, subject.codes, -1))
+    matrix, found = read_values(adata, Reading(layer, np.where(chosen, subject.codes, -1), n_jobs))
     if settings.method == "spacex":
         _check_counts(adata, layer, found)
     by_depth = size_factor_key is not None or settings.target_sum is not None
@@ -121,7 +123,7 @@ def _check_counts(adata: AnnData, layer: str | None, found: Survey) -> None:
         raise ValueError(f"The values are all 0 or 1. {remedy}")
 
 
-def choose_bandwidth(source: Source, subjects: Ints, settings: Settings) -> float | None:
+def choose_bandwidth(source: Source, subjects: Ints, settings: Settings, n_jobs: int) -> float | None:
     """Return one bandwidth for all subjects, so that their networks describe the same scale; or check the user's."""
     if settings.method not in BANDWIDTH or (settings.published and settings.bandwidth is None):
         return None
@@ -135,7 +137,9 @@ def choose_bandwidth(source: Source, subjects: Ints, settings: Settings) -> floa
                 "Give it in the units of the coordinates."
             )
         return settings.bandwidth
-    distances = np.concatenate([neighbor_distances(distinct_positions(xy)[0]) for xy in sections])
+    distances = np.concatenate(
+        list(in_threads(lambda xy: neighbor_distances(distinct_positions(xy)[0]), sections, n_jobs))
+    )
     if not len(distances):
         raise ValueError(
             f"No section has more than {SPACING_NEIGHBOR} distinct positions, so there is no cell spacing. Check the "

@@ -7,17 +7,26 @@ import pandas as pd
 from anndata import AnnData
 from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
+from .._core.compute import in_threads, progress
 from .._core.counts import group_sums
 from .._core.network.features import blind_components, plain_components
 from .._core.network.links import join_components, nearest_links
 from .._core.network.partition import choose_n_nodes, cut_section
 from .._core.types import Floats, Ints
-from .._data.counts import Family
+from .._data.counts import Family, Reading
 from .._data.limits import check_memory
 from .._data.network import Network, Tissue, checksum, read_network, read_tissue, stored_network, write_network
-from .._data.options import Variant, check_count, check_key, check_variant, check_writable, logger, read_adata
+from .._data.options import (
+    Variant,
+    check_count,
+    check_key,
+    check_variant,
+    check_writable,
+    logger,
+    read_adata,
+    resolve_n_jobs,
+)
 from .._data.space import distinct_positions, nearest_edges, read_graph, stored_edges
 
 if TYPE_CHECKING:
@@ -44,6 +53,7 @@ def tissue_network(
     connectivity_key: str | None = None,
     table_key: str | None = None,
     key_added: str | None = None,
+    n_jobs: int | None = None,
 ) -> None:
     """Cut each section into nodes, and link nodes of alike tissue across all sections.
 
@@ -73,11 +83,13 @@ def tissue_network(
         Key of the coordinates in ``obsm``.
     connectivity_key
         Key of a spatial graph in ``obsp``. By default, squidpy's ``"spatial_connectivities"`` if it is there; otherwise
-        squidpy builds a nearest-neighbour graph, which is not stored.
+        its default graph, of each cell's 6 nearest neighbours, is built and not stored.
     table_key
         The table to use, if ``adata`` is a SpatialData object with several.
     key_added
         By default ``"tissue_network"``, or ``"tissue_network_published"`` for that variant.
+    n_jobs
+        Number of threads; by default all cores, or scanpy's setting. Results do not depend on it.
 
     Returns
     -------
@@ -100,14 +112,15 @@ def tissue_network(
     check_count(n_pcs, "n_pcs")
     if n_nodes is not None:
         check_count(n_nodes, "n_nodes")
-    tissue = read_tissue(adata, library_key, spatial_key, layer, family)
+    reading = Reading(layer, np.zeros(adata.n_obs, dtype=np.int64), resolve_n_jobs(n_jobs))
+    tissue = read_tissue(adata, library_key, spatial_key, reading, family)
     params = {"n_nodes": n_nodes, "n_neighbors": n_neighbors, "n_pcs": n_pcs, "connectivity_key": connectivity_key}
     with threadpool_limits(1):
-        write_network(adata, key, _build(adata, tissue, params | {"variant": variant}))
+        write_network(adata, key, _build(adata, tissue, params | {"variant": variant}, reading.n_jobs))
 
 
 def fitting_network(
-    adata: AnnData, key: str, tissue: Tissue, variant: Variant, connectivity_key: str | None
+    adata: AnnData, key: str, tissue: Tissue, variant: Variant, connectivity_key: str | None, n_jobs: int
 ) -> Network:
     """Return the stored network if it fits the cells, or else a new one with the same settings. Writes nothing."""
     _check_network_key(adata, key, "network_key")
@@ -117,12 +130,12 @@ def fitting_network(
             f"The network under {key!r} is for `variant={params['variant']!r}`. Use another `network_key`."
         )
     if connectivity_key not in (None, params["connectivity_key"]):
-        return _build(adata, tissue, params | {"connectivity_key": connectivity_key})
+        return _build(adata, tissue, params | {"connectivity_key": connectivity_key}, n_jobs)
     if (network := read_network(adata, key, tissue)) is not None:
         return network
     if params["connectivity_key"] not in list(adata.obsp):
         params["connectivity_key"] = None
-    return _build(adata, tissue, params)
+    return _build(adata, tissue, params, n_jobs)
 
 
 def _check_network_key(adata: AnnData, key: str, argument: str) -> None:
@@ -134,12 +147,13 @@ def _check_network_key(adata: AnnData, key: str, argument: str) -> None:
         raise ValueError(f"{key!r} holds something else in `obs` or `uns`, which would be lost. Change `{argument}`.")
 
 
-def _build(adata: AnnData, tissue: Tissue, params: dict[str, Any]) -> Network:
-    node = _cut_parts(tissue, read_graph(adata, params["connectivity_key"]), params["n_nodes"], params["n_neighbors"])
+def _build(adata: AnnData, tissue: Tissue, params: dict[str, Any], n_jobs: int) -> Network:
+    graph = read_graph(adata, params["connectivity_key"])
+    node = _cut_parts(tissue, graph, params["n_nodes"], params["n_neighbors"], n_jobs)
     member = np.empty(node.max() + 1, dtype=np.int64)
     member[node[node >= 0]] = np.flatnonzero(node >= 0)
     section = tissue.section.codes[member]
-    sums = group_sums(tissue.counts.matrix, node, len(section))
+    sums = group_sums(tissue.counts.matrix, node, len(section), n_jobs)
     if params["variant"] == "published":
         features = plain_components(sums, params["n_pcs"])
         links = nearest_links(features, params["n_neighbors"])
@@ -155,7 +169,7 @@ def _build(adata: AnnData, tissue: Tissue, params: dict[str, Any]) -> Network:
     return Network(node, nodes, features, links, params, checksum(tissue, node))
 
 
-def _cut_parts(tissue: Tissue, graph: csr_array | None, n_nodes: int | None, n_neighbors: int) -> Ints:
+def _cut_parts(tissue: Tissue, graph: csr_array | None, n_nodes: int | None, n_neighbors: int, n_jobs: int) -> Ints:
     """Return each cell's node. The nodes of a part are numbered in a run."""
     parts = [cells for code, cells in pd.Series(tissue.part).groupby(tissue.part).indices.items() if code >= 0]
     n_cells, n_counts = np.array([(len(cells), tissue.counts.totals[cells].sum()) for cells in parts]).T
@@ -165,8 +179,9 @@ def _cut_parts(tissue: Tissue, graph: csr_array | None, n_nodes: int | None, n_n
 
     node, n_made = np.full(len(tissue.xy), -1), 0
     # In the order of their sizes, so that renaming a section changes no result.
-    for index in tqdm(np.lexsort([n_counts, n_cells]), desc="Cutting", unit="section", delay=10, leave=False):
-        labels = _cut(tissue.xy, parts[index], graph, wanted[index])
+    order = np.lexsort([n_counts, n_cells])
+    cuts = in_threads(lambda index: _cut(tissue.xy, parts[index], graph, wanted[index]), order, n_jobs)
+    for index, labels in zip(order, progress(len(order), "Cutting", "section", cuts), strict=True):
         node[parts[index]] = n_made + labels
         n_made += int(labels.max()) + 1
         _check_size(n_made, n_genes, n_neighbors)

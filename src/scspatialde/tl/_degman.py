@@ -11,12 +11,12 @@ from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 from threadpoolctl import threadpool_limits
 
-from .._core.compute import progress
+from .._core.cluster import Workers, spread_splits
 from .._core.counts import MIN_GENES_FOR_MEDIAN
 from .._core.degman.analysis import Settings, analyse
 from .._core.degman.histograms import Cells
 from .._core.degman.permutation import TAIL_SIZE
-from .._data.counts import check_gene_names, read_counts, read_size_factors
+from .._data.counts import Reading, check_gene_names, read_counts, read_size_factors
 from .._data.design import (
     Split,
     Study,
@@ -37,7 +37,7 @@ from .._data.options import Variant, check_count, check_variant, logger, read_ad
 from .._data.questions import ask
 from .._data.results import check_result_key, write_results
 from .._data.variables import Variables, read_variables, sample_table
-from ._degman_table import collect, lay_out
+from ._degman_table import Comparison, collect, lay_out
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -166,7 +166,8 @@ def degman(
     if covariates := read_names(covariates, "covariates"):
         variables = _read_covariates(adata, study, condition_key, replicates, covariates)
         study = variables.study
-    counts = read_counts(adata, layer, study.split.codes, allow_logs=published and not settings.match_depth)
+    reading = Reading(layer, study.split.codes, settings.workers.threads)
+    counts = read_counts(adata, reading, allow_logs=published and not settings.match_depth)
     depth = counts.totals if size_factor_key is None else read_size_factors(adata, size_factor_key, study.labelled)
     # Empty cells stay: a shallow group has more of them, and thinning gives the other as many.
     usable = in_samples_with_counts(study, depth) if settings.match_depth else study.labelled
@@ -177,15 +178,17 @@ def degman(
     splits = [split for _, each in contrasts for split in each]
     left_out = count_left_out(chosen_cells, study.labelled, usable, splits)
 
-    seeds, gene_seeds, found = _seeds(adata.obs_names), _seeds(adata.var_names) * (seed | np.uint64(1)), []
-    with threadpool_limits(1), progress(len(splits), "DEGman", "comparison") as bar:
-        for split in splits:
-            if split.compared:
-                rows = split.cells
-                cells = Cells(counts.matrix, counts.log_base, rows, split.sample, seeds[rows], gene_seeds)
-                analysis = analyse(cells, depth[rows], split.design, chosen_genes, settings, split.name)
-            found.append(lay_out(analysis, chosen_genes, settings) if split.compared else None)
-            bar.update()
+    seeds, gene_seeds = _seeds(adata.obs_names), _seeds(adata.var_names) * (seed | np.uint64(1))
+
+    def compare(number: int, workers: Workers) -> Comparison | None:
+        if not (split := splits[number]).compared:
+            return None
+        rows, own = split.cells, settings._replace(workers=workers)
+        cells = Cells(counts.matrix, counts.log_base, rows, split.sample, seeds[rows], gene_seeds)
+        return lay_out(analyse(cells, depth[rows], split.design, chosen_genes, own, split.name), chosen_genes, own)
+
+    with threadpool_limits(1):
+        found = spread_splits(compare, [len(each.cells) for each in splits], settings.workers, "DEGman", "comparison")
     comparisons = pd.concat([list_comparisons(*contrast) for contrast in contrasts], ignore_index=True)
     results = collect(comparisons, found, settings, fdr)
 

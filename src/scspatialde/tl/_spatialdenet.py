@@ -16,7 +16,7 @@ from .._core.spatialdenet.analysis import Cells, Settings
 from .._core.spatialdenet.fit import Field
 from .._core.types import Bools, Ints
 from .._data.audit import checksum_of
-from .._data.counts import Family, check_gene_names, read_size_factors
+from .._data.counts import Family, Reading, check_gene_names, read_size_factors
 from .._data.design import Split, check_comparisons, check_testable, count_left_out, make_splits, read_study
 from .._data.formula import build_formula, read_names
 from .._data.labels import Labels, read_column, read_labels, read_mask
@@ -180,7 +180,8 @@ def spatialdenet(
     variables = read()
     # Components from inside a section that holds two conditions would not be blind to them.
     apart = [] if published else [subject_key, *variables.dividing]
-    tissue = read_tissue(adata, library_key, spatial_key, layer, family, apart, study.split.codes)
+    n_jobs = settings.workers.threads
+    tissue = read_tissue(adata, library_key, spatial_key, Reading(layer, study.split.codes, n_jobs), family, apart)
     labelled = variables.study.labelled & (tissue.section.codes >= 0)
     depth = np.ones(adata.n_obs) if settings.lognormal else tissue.counts.totals
     depth = depth if size_factor_key is None else read_size_factors(adata, size_factor_key, labelled)
@@ -201,13 +202,13 @@ def spatialdenet(
     regions: list[FittedSplit] = []
     region_fields: list[Field] = []
     with threadpool_limits(1):  # The threads are ours, each with its own genes.
-        network = fitting_network(adata, network_key, tissue, variant, connectivity_key)
+        network = fitting_network(adata, network_key, tissue, variant, connectivity_key, n_jobs)
         check_fits(adata.n_vars, n_samples, len(network.nodes))
         cells = Cells(tissue.counts.matrix, depth, tissue.section.codes, tissue.part, network.node, variables.of_cells)
         fitter = Fitter(cells, network, model, settings)
         fitted, fields = fitter.fit_all(splits, rows)
         if split_by is not None and not published:
-            around = neighbor_totals(tissue, read_labels(adata, split_by, "split_by").codes, splits)
+            around = neighbor_totals(tissue, read_labels(adata, split_by, "split_by").codes, splits, n_jobs)
             fitted = [each._replace(neighbors=totals) for each, totals in zip(fitted, around, strict=True)]
         if by_region:
             if region is None:
@@ -221,9 +222,7 @@ def spatialdenet(
             regions = place_regions(regions, splits, region)
         unit = np.ones(adata.n_vars) if tissue.counts.unit is None else tissue.counts.unit
         fit = StudyFit(model.table, model.subject, fitted, regions, chosen_genes, unit)
-        answers = answer(
-            fit, model, Options(published, correct_composition, log2fc_threshold, settings.workers.threads)
-        )
+        answers = answer(fit, model, Options(published, correct_composition, log2fc_threshold, n_jobs))
 
     for results, own in zip(answers, (fields, region_fields), strict=True):
         if results is not None:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .._core.compute import progress
+from .._core.cluster import Workers, spread_splits
+from .._core.compute import in_threads
 from .._core.counts import members
 from .._core.spatialdenet.analysis import Cells, Settings, fit_published, fit_samples
 from .._core.spatialdenet.fit import Field
@@ -24,11 +25,15 @@ class Fitter:
 
     def fit_all(self, splits: list[Split], rows: list[Ints]) -> tuple[list[FittedSplit], list[Field]]:
         """Return an item for each split, and the fields of those that had something to compare."""
-        work = (self._fit(split, own) for split, own in zip(splits, rows, strict=True))
-        found, fields = zip(*progress(len(splits), "Fitting", "split", work), strict=True)
+
+        def work(number: int, workers: Workers) -> tuple[FittedSplit, Field | None]:
+            return self._fit(splits[number], rows[number], self.settings._replace(workers=workers))
+
+        sizes = [len(split.cells) for split in splits]
+        found, fields = zip(*spread_splits(work, sizes, self.settings.workers, "Fitting", "split"), strict=True)
         return list(found), [field for field in fields if field is not None]
 
-    def _fit(self, split: Split, rows: Ints) -> tuple[FittedSplit, Field | None]:
+    def _fit(self, split: Split, rows: Ints, settings: Settings) -> tuple[FittedSplit, Field | None]:
         samples, time = split.samples, self.model.time
         if time is not None:
             samples = samples.assign(time=[label_text(each) for each in self.model.table[time].iloc[rows]])
@@ -36,17 +41,17 @@ class Fitter:
         if len(self.model.table[self.model.focus].iloc[rows].drop_duplicates()) < 2:
             return found, None
         cells, network = (self.cells, split.cells, split.sample), (self.network.links, self.network.features)
-        if self.settings.published:
+        if settings.published:
             group = self.model.plan(rows).design.group
-            fitted, field, log_rates = fit_published(*cells, group, *network, self.settings, split.name)
+            fitted, field, log_rates = fit_published(*cells, group, *network, settings, split.name)
             return found._replace(fitted=fitted, log_rates=log_rates), field
-        fitted, field = fit_samples(*cells, *network, self.settings, split.name)
+        fitted, field = fit_samples(*cells, *network, settings, split.name)
         return found._replace(fitted=fitted), field
 
 
-def neighbor_totals(tissue: Tissue, kind: Ints, splits: list[Split]) -> list[Floats | None]:
+def neighbor_totals(tissue: Tissue, kind: Ints, splits: list[Split], n_jobs: int) -> list[Floats | None]:
     """Return what the neighbours of other kinds express around each split's cells, genes by samples."""
     parts = [cells for cells in members(tissue.part) if tissue.part[cells[0]] >= 0]
-    edges = np.hstack([cells[nearest_edges(tissue.xy[cells])] for cells in parts])
-    neighbors = Neighbors(tissue.counts.matrix, edges, kind, tissue.part)
+    edges = np.hstack(list(in_threads(lambda cells: cells[nearest_edges(tissue.xy[cells])], parts, n_jobs)))
+    neighbors = Neighbors(tissue.counts.matrix, edges, kind, tissue.part, n_jobs)
     return [neighbors.totals(split.cells, split.sample) if len(split.cells) else None for split in splits]

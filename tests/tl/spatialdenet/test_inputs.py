@@ -159,16 +159,8 @@ def test_bad_input_is_refused_before_fitting(study, monkeypatch, spoil, options,
     assert fingerprint(study) == before
 
 
-def test_a_backed_object_is_refused(study, tmp_path):
-    study.write_h5ad(tmp_path / "study.h5ad")
-    backed = ad.read_h5ad(tmp_path / "study.h5ad", backed="r")
-    with pytest.raises(TypeError, match="to_memory"):
-        run(backed)
-    backed.file.close()
-
-
 def test_an_interrupt_leaves_the_object_as_it_was(study, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("scspatialde._core.spatialdenet.fit.fit_block", interrupt)

@@ -76,7 +76,8 @@ def analyse(cells: Cells, given: Floats, design: Design, chosen: Bools, settings
 
     ``given`` has each cell's total or size factor.
     """
-    group, sums = design.group[cells.sample], sum_samples(cells.matrix, cells.rows, cells.sample, cells.log_base)
+    group = design.group[cells.sample]
+    sums = sum_samples(cells.matrix, cells.rows, cells.sample, cells.log_base, settings.workers.threads)
     depths = _depths(cells, given, design, sums, settings)
     keep = keep_probabilities(depths, cells.sample, design.group)
     expressed = sums.detected.sum(axis=1) >= (1 if settings.published else MIN_CELLS)
@@ -157,4 +158,5 @@ def _depths(cells: Cells, given: Floats, design: Design, sums: Sums, settings: S
     if not settings.correct_composition:
         return Depths(given, np.full(2, 0.0 if settings.own_depths else 1.0))
     group, counts, squares = design.group[cells.sample], sums.counts @ design.member, sums.squares @ design.member
-    return measure_depths(cells.matrix, cells.rows, group, counts, squares, given if settings.own_depths else None)
+    size_factors = given if settings.own_depths else None
+    return measure_depths(cells.matrix, cells.rows, group, counts, squares, size_factors, settings.workers.threads)

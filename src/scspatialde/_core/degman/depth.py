@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from ..counts import add_to_totals, members, sum_by
-from ..tiles import Matrix, tiles
+from ..counts import members, sum_by, weighted_totals
+from ..tiles import Matrix
 from ..types import Floats, Ints
 from .unchanged import unchanged_ratio
 
@@ -26,7 +26,13 @@ class Depths(NamedTuple):
 
 
 def measure_depths(
-    matrix: Matrix, cells: Ints, group: Ints, counts: Floats, squares: Floats, size_factors: Floats | None
+    matrix: Matrix,
+    cells: Ints,
+    group: Ints,
+    counts: Floats,
+    squares: Floats,
+    size_factors: Floats | None,
+    n_jobs: int = 1,
 ) -> Depths:
     """Return depths whose sums by group are in the ratio of the unchanged genes.
 
@@ -38,9 +44,8 @@ def measure_depths(
     ratio, unchanged = unchanged_ratio(counts, scatter, n_cells)
     if size_factors is None:
         fano = np.maximum(scatter.sum(axis=1) / np.maximum(counts.sum(axis=1), 1), 1)
-        values, weight = np.zeros(len(cells)), np.maximum(unchanged, MIN_WEIGHT) / fano
-        for tile in tiles(matrix, cells):
-            add_to_totals(tile, weight, values)
+        weight = np.maximum(unchanged, MIN_WEIGHT) / fano
+        values = weighted_totals(matrix, cells, weight, n_jobs)
         noise = weight**2 @ counts / (weight @ counts)
     else:
         values, noise = size_factors, np.zeros(2)

@@ -68,7 +68,7 @@ def fit_published(
     """Fit the paper's model, which has intercepts for each sample's ``group``. Also return the samples' log rates."""
     depth = _size_factors(cells, rows, np.unique(cells.section[rows], return_inverse=True)[1], settings)
     fitted, field = _fit(cells, rows, cells.node[rows], group[sample], depth, links, features, settings, label)
-    return fitted, field, log_rates(_sums(cells, rows, sample).T, sum_by(sample, depth))
+    return fitted, field, log_rates(_sums(cells, rows, sample, settings).T, sum_by(sample, depth))
 
 
 def _fit(
@@ -108,9 +108,9 @@ def _size_factors(cells: Cells, rows: Ints, group: Ints, settings: Settings) -> 
     """Depths with a geometric mean of 1, corrected for the composition of each group of cells."""
     depth = cells.depth[rows]
     if settings.correct_composition:
-        depth = depth * composition_factors(_sums(cells, rows, group), sum_by(group, depth))[group]
+        depth = depth * composition_factors(_sums(cells, rows, group, settings), sum_by(group, depth))[group]
     return depth / np.exp(np.log(depth).mean())
 
 
-def _sums(cells: Cells, rows: Ints, group: Ints) -> Floats:
-    return group_sums(cells.counts, group, int(group.max()) + 1, rows)
+def _sums(cells: Cells, rows: Ints, group: Ints, settings: Settings) -> Floats:
+    return group_sums(cells.counts, group, int(group.max()) + 1, settings.workers.threads, rows)

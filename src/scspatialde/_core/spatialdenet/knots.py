@@ -72,7 +72,7 @@ def place_knots(
     depth = np.exp(log_depth)
     averaging = csr_array((depth / sum_by(patch, depth)[patch], (patch, np.arange(len(patch)))))
     patches = Patches(node[member], sample[member], knots, cells, np.ascontiguousarray(averaging @ covariates))
-    return patches, Interpolation(rows, patch, np.ascontiguousarray(weights))
+    return patches, Interpolation(rows, patch, weights)
 
 
 def _renumber(labels: Ints) -> Ints:
@@ -109,7 +109,18 @@ def _gauss_knots(patch: Ints, x: Floats) -> tuple[Floats, Floats]:
             jacobi[:, degree + 1, degree] = norm
             polynomials[degree + 1] = following / np.where(norm > 0, norm, np.inf)[patch]
     knots, vectors = np.linalg.eigh(jacobi)
-    return knots, np.einsum("dc,cdk->ck", polynomials, (vectors * vectors[:, :1])[patch])
+    return knots, _combine(polynomials, vectors * vectors[:, :1], patch)
+
+
+@kernel
+def _combine(polynomials: Floats, coefficients: Floats, patch: Ints) -> Floats:
+    """Multiply each cell's polynomials by its patch's matrix, without a copy of that for each cell."""
+    weights = np.zeros((len(patch), N_KNOTS))
+    for cell in range(len(patch)):
+        for degree in range(N_KNOTS):
+            for knot in range(N_KNOTS):
+                weights[cell, knot] += polynomials[degree, cell] * coefficients[patch[cell], degree, knot]
+    return weights
 
 
 def sum_genes(counts: Matrix, genes: slice, spread: Interpolation, n_patches: int, lognormal: bool) -> GeneSums:

@@ -16,9 +16,9 @@ MIN_EXPLAINED = 0.4
 class Neighbors:
     """What each cell's neighbours of other types express, as the means of those types in its part of a section."""
 
-    def __init__(self, counts: Matrix, edges: Ints, kind: Ints, part: Ints) -> None:
+    def __init__(self, counts: Matrix, edges: Ints, kind: Ints, part: Ints, n_jobs: int = 1) -> None:
         group = np.unique(part * (kind.max() + 2) + kind + 1, return_inverse=True)[1]
-        self.profiles = group_sums(counts, group, int(group.max()) + 1) / np.bincount(group)[:, None]
+        self.profiles = group_sums(counts, group, int(group.max()) + 1, n_jobs) / np.bincount(group)[:, None]
         cell, neighbor = edges[:, kind[edges[0]] != kind[edges[1]]]
         share = 1 / np.bincount(edges[0], minlength=len(kind))[cell]
         self.contacts = csr_array((share, (cell, group[neighbor])), shape=(len(kind), len(self.profiles)))

@@ -7,7 +7,7 @@ from .._core.compute import in_threads
 from .._core.counts import members
 from .._core.spatialdenet.analysis import Cells, Settings, fit_published, fit_samples
 from .._core.spatialdenet.fit import Field
-from .._core.spatialdenet.spillover import Neighbors
+from .._core.spatialdenet.spillover import expression_around
 from .._core.types import Floats, Ints
 from .._data.design import Split
 from .._data.labels import label_text
@@ -52,6 +52,9 @@ class Fitter:
 def neighbor_totals(tissue: Tissue, kind: Ints, splits: list[Split], n_jobs: int) -> list[Floats | None]:
     """Return what the neighbours of other kinds express around each split's cells, genes by samples."""
     parts = [cells for cells in members(tissue.part) if tissue.part[cells[0]] >= 0]
-    edges = np.hstack(list(in_threads(lambda cells: cells[nearest_edges(tissue.xy[cells])], parts, n_jobs)))
-    neighbors = Neighbors(tissue.counts.matrix, edges, kind, tissue.part, n_jobs)
-    return [neighbors.totals(split.cells, split.sample) if len(split.cells) else None for split in splits]
+    edges = in_threads(lambda cells: cells[nearest_edges(tissue.xy[cells])], parts, n_jobs, lazily=True)
+    receiver, starts = np.full(len(kind), -1), np.cumsum([0, *(len(split.samples) for split in splits)])
+    for split, start in zip(splits, starts, strict=False):
+        receiver[split.cells] = start + split.sample
+    totals = expression_around(tissue.counts.matrix, edges, kind, tissue.part, receiver, n_jobs)
+    return [own if own.size else None for own in np.split(totals, starts[1:-1], axis=1)]

@@ -1,9 +1,11 @@
 """Tell changes that may be of counts leaking in from neighbouring cells of other types."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..counts import group_sums, indicator
+from ..counts import group_sums
 from ..tiles import Matrix
 from ..types import Bools, Floats, Ints
 
@@ -13,19 +15,23 @@ MAX_LEAK = 0.5
 MIN_EXPLAINED = 0.4
 
 
-class Neighbors:
-    """What each cell's neighbours of other types express, as the means of those types in its part of a section."""
+def expression_around(
+    counts: Matrix, edges: Iterable[Ints], kind: Ints, part: Ints, receiver: Ints, n_jobs: int
+) -> Floats:
+    """Sum what each cell's neighbours of other kinds express, genes by the cells' ``receiver``, which may be -1.
 
-    def __init__(self, counts: Matrix, edges: Ints, kind: Ints, part: Ints, n_jobs: int = 1) -> None:
-        group = np.unique(part * (kind.max() + 2) + kind + 1, return_inverse=True)[1]
-        self.profiles = group_sums(counts, group, int(group.max()) + 1, n_jobs) / np.bincount(group)[:, None]
-        cell, neighbor = edges[:, kind[edges[0]] != kind[edges[1]]]
-        share = 1 / np.bincount(edges[0], minlength=len(kind))[cell]
-        self.contacts = csr_array((share, (cell, group[neighbor])), shape=(len(kind), len(self.profiles)))
-
-    def totals(self, rows: Ints, sample: Ints) -> Floats:
-        """Sum that expression over the cells in ``rows``, genes by their samples."""
-        return (indicator(sample, int(sample.max()) + 1).T @ self.contacts[rows] @ self.profiles).T
+    A neighbour counts as the mean of its kind in its part of a section. ``edges`` come a part at a time.
+    """
+    group = np.unique(part * (kind.max() + 2) + kind + 1, return_inverse=True)[1]
+    profiles = group_sums(counts, group, int(group.max()) + 1, n_jobs) / np.bincount(group)[:, None]
+    contacts = csr_array((int(receiver.max()) + 1, len(profiles)))
+    for cell, neighbor in edges:
+        _, number, n_edges = np.unique(cell, return_inverse=True, return_counts=True)
+        kept = (kind[cell] != kind[neighbor]) & (receiver[cell] >= 0)
+        contacts += csr_array(
+            (1 / n_edges[number[kept]], (receiver[cell[kept]], group[neighbor[kept]])), contacts.shape
+        )
+    return (contacts @ profiles).T
 
 
 def may_be_spillover(own: Floats, around: Floats, weights: Floats) -> Bools:

@@ -8,8 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.types import Ints
-from .fits import tool_of
-from .options import check_key
+from .fits import check_free, tool_of
 from .results import check_format, write_info
 
 TABLES = ("false_positives", "power", "stability")
@@ -22,9 +21,7 @@ def checksum_of(tables: Sequence[pd.DataFrame]) -> str:
 
 def check_audit_key(adata: AnnData, key: str) -> None:
     """Refuse a key that cannot be saved, or under which something else is stored."""
-    check_key(key, "key_added")
-    if (key in adata.uns or key in adata.varm) and tool_of(adata.uns.get(key)) != "audit":
-        raise ValueError(f"{key!r} holds something else in `uns` or `varm`, which would be lost. Change `key_added`.")
+    check_free(adata, key, "audit", {key: "varm"})
 
 
 def write_audit(

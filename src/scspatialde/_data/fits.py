@@ -13,7 +13,7 @@ from .._core.types import Floats, Ints
 from .cohort import POSITION, read_networks
 from .counts import check_gene_names
 from .limits import check_magnitude
-from .options import check_count, check_key, check_variant, suggest
+from .options import check_count, check_key, check_variant, check_writable, suggest
 from .results import check_format
 
 MIN_GENES, MIN_SUBJECTS, MAX_SUBJECTS, MAX_SUBNETWORKS = 3, 2, 10_000, 30
@@ -79,6 +79,7 @@ def fit_checksum(info: Mapping[str, Any]) -> int:
 def check_free(cohort: AnnData, key: str, tool: str, slots: Mapping[str, str]) -> None:
     """Refuse a key under which anything but this tool's results is stored. ``slots`` maps keys to attributes."""
     check_key(key, "key_added")
+    check_writable(cohort)
     if tool_of(cohort.uns.get(key)) == tool:
         return
     for name, slot in [(key, "uns"), *slots.items()]:

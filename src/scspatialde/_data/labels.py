@@ -1,6 +1,6 @@
 """Read labels and masks from ``obs`` and ``var``."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._core.types import Bools, Ints
+from .._core.types import Bools, Floats, Ints
 from .options import suggest
 
 #: Blanks, and what `astype(str)` makes of missing values. "None" can be a real level.
@@ -59,6 +59,11 @@ def find_label(label: object, names: Sequence[str]) -> str | None:
     """Return the name that a label stands for, as 0, 0.0 and "0.0" do for "0"."""
     spellings = label_text(label), label_text(pd.to_numeric(str(label), errors="coerce"))
     return next((text for text in spellings if text in names), None)
+
+
+def label_numbers(labels: Iterable[object]) -> Floats:
+    """Return the labels as numbers, with NaN for those that are none."""
+    return pd.to_numeric(pd.Series(list(labels), dtype=object), errors="coerce").to_numpy(np.float64)
 
 
 def read_mask(frame: pd.DataFrame, mask: str | ArrayLike | None, argument: str) -> Bools:

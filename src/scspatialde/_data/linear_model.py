@@ -9,6 +9,7 @@ import pandas as pd
 from .._core.subjects.estimability import Plan, estimable
 from .._core.types import Floats, Ints
 from .formula import Formula
+from .labels import label_numbers
 from .model_matrix import Encoding, check_confounding
 from .questions import Question, averaged, grid_of, is_categorical
 
@@ -65,7 +66,7 @@ class LinearModel:
                     yield np.eye(cell.max() + 1)[cell]
         for name in changing:
             if n_values[name] > 2 and (name == self.time or not is_categorical(table[name])):
-                numbers = pd.to_numeric(table[name].astype(object), errors="coerce").to_numpy(np.float64)
+                numbers = label_numbers(table[name])
                 if not np.isfinite(numbers).all():
                     numbers = table[name].cat.codes.to_numpy(np.float64)
                 yield ((numbers - numbers.mean()) / numbers.std())[:, None]

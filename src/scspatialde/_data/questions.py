@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._core.types import Bools, Floats
 from .formula import Formula
-from .labels import find_label, label_text
+from .labels import find_label, label_numbers, label_text
 from .options import suggest
 
 #: A curved effect of a number is tested at this many points of its range.
@@ -75,7 +75,7 @@ def default_questions(table: pd.DataFrame, formula: Formula, condition: str, tim
     if time not in formula.partners([condition]):
         return [*effects, *ask(table, formula, [time])]
 
-    questions, times = [], pd.to_numeric(pd.Series(over_time.points), errors="coerce").to_numpy(np.float64)
+    questions, times = [], label_numbers(over_time.points)
     for effect in effects:
         # A curve's value at one time rests on its shape: a line would show a late effect at the baseline too.
         at_each = [_at(effect, table, {time: point}) for point in over_time.points]

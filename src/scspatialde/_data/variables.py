@@ -9,7 +9,7 @@ from anndata import AnnData
 from .._core.types import Bools, Floats, Ints
 from .design import Split, Study, check_samples
 from .formula import Formula
-from .labels import read_column, read_labels
+from .labels import label_numbers, read_column, read_labels
 from .options import logger
 
 #: Recurring whole numbers are taken for codes if they are few, or run from 0 or 1 without a gap and are not many.
@@ -174,7 +174,7 @@ def _read_times(adata: AnnData, key: str, formula: Formula, study: Study) -> pd.
 
 
 def _doses(study: Study, key: str) -> Floats:
-    doses = pd.to_numeric(pd.Series(study.condition.names), errors="coerce").to_numpy(np.float64)
+    doses = label_numbers(study.condition.names)
     if not np.isfinite(doses).all():
         raise ValueError(
             f"`reference=None` asks for a continuous condition, but `obs[{key!r}]` holds "

@@ -18,7 +18,7 @@ def overall_effects(model: Model, coefficients: Floats, offsets: Floats, effect:
     """Write each sample's log mean count, were it made of the pooled tissue.
 
     ``offsets`` has what the field and the covariates add to each patch in the two parts. ``gradient`` receives the
-    derivatives by the coefficients, samples by coefficients.
+    derivatives by each sample's two intercepts and by the log size, in three columns.
     """
     tissue = _pooled_tissue(model, coefficients[SLOPE], offsets)
     for a in range(model.n_samples):
@@ -37,7 +37,7 @@ def overall_effects(model: Model, coefficients: Floats, offsets: Floats, effect:
             by_b += mean * by_mean
             by_size += mean * by_log_size
         effect[a] = math.log(total)
-        gradient[a, a], gradient[a, b], gradient[a, LOG_SIZE] = by_a / total, by_b / total, by_size / total
+        gradient[a, 0], gradient[a, 1], gradient[a, 2] = by_a / total, by_b / total, by_size / total
 
 
 @kernel

@@ -144,11 +144,11 @@ def _fit_each(
             for part in range(2):
                 offsets[patch, part] += gene.loadings[part] * field[node]
 
-        gradient = np.zeros((n, len(mode.coefficients)))
+        gradient = np.zeros((n, 3))
         overall_effects(model, mode.coefficients, offsets, fits.effects[index, OVERALL], gradient)
         _keep_effects(mode, gradient, fits.effects[index], fits.own_variances[index], fits.covariances[index])
         for patch, a in enumerate(patches.sample):
-            covariates = gradient[a, a] * by_covariates[patch, 0] + gradient[a, n + a] * by_covariates[patch, 1]
+            covariates = gradient[a, 0] * by_covariates[patch, 0] + gradient[a, 1] * by_covariates[patch, 1]
             factor[index, patch] = math.exp(field[patches.node[patch]] + covariates)
         if model.lognormal:
             for a, total in enumerate(fitted_intensities(model, mode.coefficients, offsets)):
@@ -158,14 +158,19 @@ def _fit_each(
 @kernel
 def _keep_effects(mode: Mode, gradient: Floats, effects: Floats, own: Floats, covariances: np.ndarray) -> None:
     """Fill one gene's rows of ``Fits``. ``gradient`` is that of the overall effects."""
-    n = len(gradient)
-    overall = np.dot(np.dot(gradient, mode.covariance), gradient.T)
+    n, covariance = len(gradient), mode.covariance
+    with_overall = np.empty(len(covariance))
     for row in range(n):
+        by_a, by_b, by_size = gradient[row, 0], gradient[row, 1], gradient[row, 2]
+        for column in range(len(covariance)):
+            by_intercepts = by_a * covariance[row, column] + by_b * covariance[n + row, column]
+            with_overall[column] = by_intercepts + by_size * covariance[LOG_SIZE, column]
         own_a, own_b = mode.own_variance[row], mode.own_variance[n + row]
         own[ACTIVATION, row], own[COUNT, row] = own_a, own_b
-        own[OVERALL, row] = gradient[row, row] ** 2 * own_a + gradient[row, n + row] ** 2 * own_b
+        own[OVERALL, row] = by_a**2 * own_a + by_b**2 * own_b
         effects[ACTIVATION, row], effects[COUNT, row] = mode.coefficients[row], mode.coefficients[n + row]
         for column in range(n):
-            covariances[OVERALL, row, column] = overall[row, column]
-            covariances[ACTIVATION, row, column] = mode.covariance[row, column]
-            covariances[COUNT, row, column] = mode.covariance[n + row, n + column]
+            by_intercepts = gradient[column, 0] * with_overall[column] + gradient[column, 1] * with_overall[n + column]
+            covariances[OVERALL, row, column] = by_intercepts + gradient[column, 2] * with_overall[LOG_SIZE]
+            covariances[ACTIVATION, row, column] = covariance[row, column]
+            covariances[COUNT, row, column] = covariance[n + row, n + column]

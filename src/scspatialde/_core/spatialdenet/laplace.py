@@ -1,7 +1,8 @@
 """One gene's posterior mode and its Gaussian approximation.
 
-Each iteration takes a Newton step for the coefficients and psi together, through the Schur complement of the psi
-block, and then a scoring step for log tau on the Laplace approximation of its marginal posterior.
+Each iteration takes a Newton step for the coefficients and psi together, and then a scoring step for log tau on
+the Laplace approximation of its marginal posterior. The intercepts and then psi are eliminated, which leaves the few
+shared coefficients, so an iteration takes time linear in the samples. Only the covariance, at the end, does not.
 """
 
 import math
@@ -11,7 +12,8 @@ import numpy as np
 
 from ..compute import kernel
 from ..types import Floats
-from .field import roughness, solve
+from .field import System, roughness, solve, subtract_intercepts, to_intercepts
+from .lanes import LANES, LINE_BYTES, add_products, lines, load, store
 from .model import Derivatives, Gene, Model, evaluate
 
 MAX_ITERATIONS = 100
@@ -25,9 +27,8 @@ NEWTON_TOLERANCE = 0.2
 TAU_TOLERANCE = 0.05
 #: The covariance is that of the point before the last step, so this step must be short in absolute terms too.
 COEFFICIENT_TOLERANCE = 0.05
-SOLVER_TOLERANCE = 0.03
-#: Columns come in multiples of the vector registers' width.
-LANES = 8
+SOLVER_TOLERANCE = 0.01
+COVARIANCE_TOLERANCE = 1e-4
 
 
 class Mode(NamedTuple):
@@ -36,7 +37,7 @@ class Mode(NamedTuple):
     coefficients: Floats
     #: Of the coefficients, with psi integrated out.
     covariance: Floats
-    #: The variance that each coefficient would have, were everything else known.
+    #: The variance that each intercept would have, were everything else known.
     own_variance: Floats
     psi: Floats
     tau: float
@@ -47,8 +48,12 @@ class _Step(NamedTuple):
     coefficients: Floats
     psi: Floats
     squared_length: float
+    system: System
+    #: Of the shared coefficients.
     covariance: Floats
-    own_variance: Floats
+    #: How far each intercept falls as a shared coefficient rises, and the residuals of the solve that this rests on.
+    response: Floats
+    residual: Floats
     #: Effective number of parameters in psi, and the sum of squares of the shares that make it up.
     freedom: float
     squared_freedom: float
@@ -58,9 +63,9 @@ class _Step(NamedTuple):
 def find_mode(model: Model, gene: Gene, start: Floats, start_psi: Floats) -> Mode:
     """Fit one gene, from the coefficients ``start`` and the zero-sum field ``start_psi``."""
     n_nodes = len(model.trend)
-    n_columns = -(-(len(start) + 1 + model.probes.shape[1]) // LANES) * LANES
+    n_columns = -(-(len(start) - 2 * model.n_samples + 1 + model.probes.shape[1]) // LANES) * LANES
     coefficients, psi, pull = start, start_psi, np.zeros(n_nodes)
-    solved = np.zeros((n_nodes, n_columns))  # Carried over, since it changes little from step to step.
+    solved = lines(n_nodes, n_columns, start.dtype)  # Carried over, since it changes little from step to step.
     tau, damping, last_change, converged = START_TAU, 1.0, 0.0, False
     rough = roughness(model.graph, psi, pull)
     value, derivatives = evaluate(model, gene, coefficients, psi, n_columns)
@@ -91,65 +96,153 @@ def find_mode(model: Model, gene: Gene, start: Floats, start_psi: Floats) -> Mod
             damping /= 2  # It swings to and fro.
         tau *= math.exp(damping * change)
         last_change = change
-    return Mode(coefficients, step.covariance, step.own_variance, psi, tau, converged)
+    return Mode(coefficients, _covariance(step, np.empty(0, np.float32)), step.system.own_variance, psi, tau, converged)
 
 
 @kernel
 def _newton_step(model: Model, derivatives: Derivatives, tau: float, pull: Floats, solved: Floats) -> _Step:
-    """Eliminate psi with one block solve, for the couplings, the gradient and the probes of the trace."""
-    n, n_nodes, n_probes = len(derivatives.score), len(pull), model.probes.shape[1]
-    rhs, information = derivatives.coupling, derivatives.field_information
+    """Eliminate the intercepts and psi with one block solve: for the shared coefficients, the gradient and the probes."""
+    system, rhs, response = _without_intercepts(model, derivatives, tau, pull)
+    (n_nodes, n_columns), n_own, information = rhs.shape, len(response), system.information
+    n = len(derivatives.score) - n_own
+    explained, by_data = lines(n + 1, n_columns, rhs.dtype), lines(n, n_columns, rhs.dtype)
+    add_products(response, n + 1, derivatives.information, n + 1, explained)
+
     from_data = from_prior = 1e-12
     for node in range(n_nodes):
-        rhs[node, n], solved[node, n] = derivatives.field_score[node] - tau * pull[node], 0.0
-        for probe in range(n_probes):
-            rhs[node, n + 1 + probe] = math.sqrt(information[node]) * model.probes[node, probe]
+        solved[node, n] = 0.0
         from_data += information[node]
         from_prior += tau * model.graph.degree[node]
     # Where the data outweigh the prior, the Schur complement is a small difference of large terms.
-    tolerance = np.full(rhs.shape[1], SOLVER_TOLERANCE * from_prior / (from_prior + from_data))
-    work = solve(model.graph, tau, information, rhs, solved, tolerance)
+    residual = solve(system, rhs, solved, SOLVER_TOLERANCE * from_prior / (from_prior + from_data))
 
-    # Adding the residual makes the error of rhs' inverse(H) rhs second order, and keeps the complement positive.
-    for node in range(n_nodes):
-        for column in range(rhs.shape[1]):
-            work[node, column] += rhs[node, column]
-    explained = np.dot(solved.T, work)
-    for row in range(len(explained)):
-        for column in range(row):
-            explained[row, column] = explained[column, row] = (explained[row, column] + explained[column, row]) / 2
-    for node in range(n_nodes):
-        for column in range(rhs.shape[1]):
-            work[node, column] = information[node] * solved[node, column]
-    by_data = np.dot(solved.T, work)
+    # What the data alone say of the solutions, and what the intercepts take of that.
+    weighted, taken = lines(n_nodes, n_columns, rhs.dtype), lines(n_own, n_columns, rhs.dtype)
+    for first in range(0, n_columns, LANES):
+        for node in range(n_nodes):
+            store(weighted, node, first, information[node] * load(solved, node, first))
+            # Adding the residual makes the error of rhs' inverse(H) rhs second order, and keeps the complement positive.
+            store(rhs, node, first, load(rhs, node, first) + load(residual, node, first))
+        to_intercepts(system, solved, first, taken)
+        subtract_intercepts(system, taken, first, weighted)
+        for row in range(n_own):
+            store(response, row, first, load(response, row, first) - load(taken, row, first))
+    by_field = lines(n + 1, n_columns, rhs.dtype)
+    add_products(solved, n + 1, rhs, n + 1, by_field)
+    add_products(solved, n, weighted, n, by_data)
+    for row in range(n + 1):
+        for column in range(n + 1):
+            explained[row, column] += (by_field[row, column] + by_field[column, row]) / 2
 
-    schur, score, own_variance = np.empty((n, n)), np.empty(n), np.empty(n)
+    schur, score = np.empty((n, n)), np.empty(n)
     for row in range(n):
-        own_variance[row] = 1 / derivatives.information[row, row]
-        score[row] = derivatives.score[row] - explained[row, n]
+        score[row] = derivatives.score[n_own + row] - explained[row, n]
         for column in range(n):
-            schur[row, column] = derivatives.information[row, column] - explained[row, column]
+            schur[row, column] = derivatives.information[n_own + row, column] - explained[row, column]
     covariance = _invert(schur)
 
-    change, psi_change = np.zeros(n), np.empty(n_nodes)
-    squared_length, absorbed = explained[n, n], 0.0
+    change, psi_change = np.zeros(n_own + n), np.empty(n_nodes)
+    shared, squared_length, absorbed = change[n_own:], explained[n, n], 0.0
     for row in range(n):
         for column in range(n):
-            change[row] += covariance[row, column] * score[column]
-            absorbed += covariance[row, column] * (explained[row, column] - by_data[row, column])
-        squared_length += change[row] * score[row]
-    for node in range(n_nodes):
-        value = solved[node, n]
-        for column in range(n):
-            value -= solved[node, column] * change[column]
-        psi_change[node] = value
+            shared[row] += covariance[row, column] * score[column]
+            absorbed += covariance[row, column] * (by_field[row, column] - by_data[row, column])
+        squared_length += shared[row] * score[row]
+    _substitute(solved, shared, psi_change)
+    _substitute(response, shared, change)
+
     freedom = squared_freedom = -absorbed
-    for column in range(n + 1, n + 1 + n_probes):
-        freedom += explained[column, column]
-        squared_freedom += by_data[column, column]
+    for node in range(n_nodes):
+        for column in range(n + 1, n_columns):
+            freedom += solved[node, column] * (derivatives.coupling[node, column] + residual[node, column])
+            squared_freedom += solved[node, column] * weighted[node, column]
     freedom = max(freedom, 0.0)
     squared_freedom = min(max(squared_freedom, freedom**2 / n_nodes), freedom)
-    return _Step(change, psi_change, squared_length, covariance, own_variance, freedom, squared_freedom)
+    return _Step(change, psi_change, squared_length, system, covariance, response, residual, freedom, squared_freedom)
+
+
+@kernel
+def _without_intercepts(
+    model: Model, derivatives: Derivatives, tau: float, pull: Floats
+) -> tuple[System, Floats, Floats]:
+    """Return the system for psi, its right-hand sides, and the intercepts' solutions at a fixed psi.
+
+    The gradient and the probes are first written to the spare columns of the ``derivatives``.
+    """
+    coupling, border, information = derivatives.coupling, derivatives.information, derivatives.field_information
+    (n_nodes, n_columns), n_own = coupling.shape, len(derivatives.own_information)
+    n, own_variance = len(border) - n_own, np.empty(n_own)
+    for row in range(n_own):
+        own_variance[row], border[row, n] = 1 / derivatives.own_information[row], derivatives.score[row]
+    system = System(model.graph, tau, information, model.pairs, derivatives.own_coupling, own_variance)
+
+    # A probe stands for a field, and its right-hand sides are the information times that field.
+    fields = lines(n_nodes, n_columns, coupling.dtype)
+    for node in range(n_nodes):
+        coupling[node, n] = derivatives.field_score[node] - tau * pull[node]
+        root = math.sqrt(information[node] + 1e-100)
+        for probe in range(model.probes.shape[1]):
+            coupling[node, n + 1 + probe] = model.probes[node, probe] * root
+            fields[node, n + 1 + probe] = model.probes[node, probe] / root
+    rhs, response = coupling.copy(), lines(n_own, n_columns, coupling.dtype)
+    for first in range(0, n_columns, LANES):
+        to_intercepts(system, fields, first, response)
+        for row in range(n_own):
+            store(response, row, first, load(response, row, first) + own_variance[row] * load(border, row, first))
+        subtract_intercepts(system, response, first, rhs)
+    return system, rhs, response
+
+
+@kernel
+def _substitute(solved: Floats, shared: Floats, change: Floats) -> None:
+    """Write the change of what was eliminated, given that of the shared coefficients."""
+    for row in range(len(solved)):
+        value = solved[row, len(shared)]
+        for column in range(len(shared)):
+            value -= solved[row, column] * shared[column]
+        change[row] = value
+
+
+@kernel
+def _covariance(step: _Step, like: np.ndarray) -> Floats:
+    """Return the coefficients' covariance, with one solve for each intercept, in the precision of ``like``.
+
+    An intercept's variance is its own, plus psi's and the shared coefficients'. So errors of the solver stay relative.
+    """
+    system, n_lanes, n_nodes = step.system, LINE_BYTES // like.itemsize, len(step.psi)
+    n_own, n = len(system.own_variance), len(step.covariance)
+    covariance, response = np.zeros((n_own + n, n_own + n)), np.empty((n, n_own))
+    for first in range(0, n_own, n_lanes):
+        intercepts, correction = lines(n_own, n_lanes, like.dtype), lines(n, n_lanes, like.dtype)
+        rhs, solved = lines(n_nodes, n_lanes, like.dtype), lines(n_nodes, n_lanes, like.dtype)
+        n_used = min(n_lanes, n_own - first)
+        for lane in range(n_used):
+            intercepts[first + lane, lane] = -system.own_variance[first + lane]
+        subtract_intercepts(system, intercepts, np.int64(0), rhs)
+        solve(system, rhs, solved, COVARIANCE_TOLERANCE)
+        to_intercepts(system, solved, np.int64(0), intercepts)
+        add_products(step.residual, n, solved, n_lanes, correction)
+        for lane in range(n_used):
+            for row in range(n_own):
+                covariance[first + lane, row] = intercepts[row, lane]
+            covariance[first + lane, first + lane] += system.own_variance[first + lane]
+            for row in range(n):
+                response[row, first + lane] = step.response[first + lane, row] - correction[row, lane]
+
+    for row in range(n):
+        with_shared = covariance[n_own + row]
+        for column in range(n):
+            with_shared[n_own + column] = step.covariance[row, column]
+            for own in range(n_own):
+                with_shared[own] -= step.covariance[row, column] * response[column, own]
+    for own in range(n_own):
+        for row in range(n):
+            factor = covariance[own, n_own + row] = covariance[n_own + row, own]
+            for other in range(n_own):
+                covariance[own, other] -= factor * response[row, other]
+        for other in range(own):
+            covariance[own, other] = covariance[other, own] = (covariance[own, other] + covariance[other, own]) / 2
+    return covariance
 
 
 @kernel

@@ -7,6 +7,7 @@ For a cell of sample s in node n, with log depth x, covariates c and field f = t
 
 For intensities the second line is the mean of a normal log y, whose precision takes the place of the size, and f has a
 fixed loading in each part. The coefficients are laid out as ``a, b, theta, alpha, beta, slope, log size``.
+Those after the intercepts ``a`` and ``b`` are the shared ones.
 """
 
 import math
@@ -16,8 +17,9 @@ import numpy as np
 
 from ..compute import kernel
 from ..types import Floats
-from .field import Laplacian
+from .field import Laplacian, Pairs
 from .knots import N_KNOTS, Patches
+from .lanes import add_products, lines
 from .likelihood import activation_part, count_part, gamma_terms, intensity_part, intensity_terms
 
 SLOPE, LOG_SIZE = -2, -1
@@ -40,6 +42,7 @@ class Model(NamedTuple):
     """Everything but the gene."""
 
     patches: Patches
+    pairs: Pairs
     n_samples: int
     graph: Laplacian
     #: Nodes by features; may have no columns.
@@ -67,12 +70,17 @@ class Derivatives(NamedTuple):
     """Of the log posterior less the field's prior, by the coefficients and by psi."""
 
     score: Floats
+    #: Coefficients by the shared ones, in the leading columns.
     information: Floats
+    #: Of the intercepts. It is diagonal.
+    own_information: Floats
     field_score: Floats
     #: The diagonal; the other entries are zero.
     field_information: Floats
-    #: Nodes by coefficients, in the leading columns.
+    #: Nodes by shared coefficients, in the leading columns.
     coupling: Floats
+    #: Of a node with a sample's two intercepts, for each of the model's pairs.
+    own_coupling: Floats
 
 
 @kernel
@@ -102,16 +110,22 @@ def covariate_effects(model: Model, coefficients: Floats) -> Floats:
 @kernel
 def evaluate(model: Model, gene: Gene, coefficients: Floats, psi: Floats, n_columns: int) -> tuple[float, Derivatives]:
     """Log posterior less the field's prior, and its derivatives, with ``n_columns`` columns of ``coupling``."""
-    n, n_nodes, patches = len(coefficients), len(psi), model.patches
+    n, n_own, n_nodes, patches = len(coefficients), 2 * model.n_samples, len(psi), model.patches
     out = Derivatives(
-        np.zeros(n), np.zeros((n, n)), np.zeros(n_nodes), np.zeros(n_nodes), np.zeros((n_nodes, n_columns))
+        np.zeros(n),
+        lines(n, n_columns, psi.dtype),
+        np.zeros(n_own),
+        np.zeros(n_nodes),
+        np.zeros(n_nodes),
+        lines(n_nodes, n_columns, psi.dtype),
+        np.zeros((len(model.pairs.node), 2)),
     )
-    score, information, coupling = out.score, out.information, out.coupling
+    # The shared coefficients are counted from their first.
+    score, information, border, coupling = out.score[n_own:], out.information[n_own:], out.information, out.coupling
     field, offsets = total_field(model, coefficients, psi), covariate_effects(model, coefficients)
     (a_loading, b_loading), n_covariates = gene.loadings, patches.covariates.shape[1]
-    alpha = 2 * model.n_samples + model.trend.shape[1]
-    slope, log_size = n + SLOPE, n + LOG_SIZE
-    size = math.exp(coefficients[log_size])
+    alpha, slope, log_size = model.trend.shape[1], len(score) + SLOPE, len(score) + LOG_SIZE
+    size = math.exp(coefficients[LOG_SIZE])
 
     value, size_score, size_information = (
         intensity_terms(gene.histogram, size) if model.lognormal else gamma_terms(gene.histogram, size)
@@ -125,7 +139,7 @@ def evaluate(model: Model, gene: Gene, coefficients: Floats, psi: Floats, n_colu
         for knot in range(N_KNOTS):
             log_depth, detected = patches.log_depth[patch, knot], gene.detected[patch, knot]
             x = model.depth_in_activation * log_depth
-            term, first, second = activation_part(logit + coefficients[slope] * x, patches.cells[patch, knot], detected)
+            term, first, second = activation_part(logit + coefficients[SLOPE] * x, patches.cells[patch, knot], detected)
             value += term
             a_score += first
             a_information += second
@@ -137,7 +151,7 @@ def evaluate(model: Model, gene: Gene, coefficients: Floats, psi: Floats, n_colu
                 if model.lognormal:
                     terms = intensity_part(log_mean + log_depth, size, detected, response)
                 else:
-                    terms = count_part(log_mean + log_depth - coefficients[log_size], size, detected, response)
+                    terms = count_part(log_mean + log_depth - coefficients[LOG_SIZE], size, detected, response)
                 value += terms[0]
                 b_score += terms[1]
                 size_score += terms[2]
@@ -147,16 +161,16 @@ def evaluate(model: Model, gene: Gene, coefficients: Floats, psi: Floats, n_colu
         # The truncated likelihood is not concave everywhere, and Newton's steps need a matrix that is.
         b_information = max(b_information, 0.0)
 
-        score[a] += a_score
-        score[b] += b_score
-        information[a, a] += a_information
-        information[b, b] += b_information
-        information[slope, a] += a_slope
-        information[log_size, b] += b_size
+        out.score[a] += a_score
+        out.score[b] += b_score
+        out.own_information[a] += a_information
+        out.own_information[b] += b_information
+        border[a, slope] += a_slope
+        border[b, log_size] += b_size
         out.field_score[node] += a_loading * a_score + b_loading * b_score
         out.field_information[node] += a_loading**2 * a_information + b_loading**2 * b_information
-        coupling[node, a] += a_loading * a_information
-        coupling[node, b] += b_loading * b_information
+        out.own_coupling[model.pairs.of_patch[patch], 0] += a_loading * a_information
+        out.own_coupling[model.pairs.of_patch[patch], 1] += b_loading * b_information
         coupling[node, slope] += a_loading * a_slope
         coupling[node, log_size] += b_loading * b_size
 
@@ -165,8 +179,8 @@ def evaluate(model: Model, gene: Gene, coefficients: Floats, psi: Floats, n_colu
             x = patches.covariates[patch, row]
             score[alpha + row] += a_score * x
             score[beta + row] += b_score * x
-            information[alpha + row, a] += a_information * x
-            information[beta + row, b] += b_information * x
+            border[a, alpha + row] += a_information * x
+            border[b, beta + row] += b_information * x
             information[slope, alpha + row] += a_slope * x
             information[log_size, beta + row] += b_size * x
             coupling[node, alpha + row] += a_loading * a_information * x
@@ -175,40 +189,48 @@ def evaluate(model: Model, gene: Gene, coefficients: Floats, psi: Floats, n_colu
                 information[alpha + row, alpha + column] += a_information * x * patches.covariates[patch, column]
                 information[beta + row, beta + column] += b_information * x * patches.covariates[patch, column]
 
-    value += coefficients[log_size] - model.priors.size_rate * size
+    value += coefficients[LOG_SIZE] - model.priors.size_rate * size
     score[log_size] = size_score + 1 - model.priors.size_rate * size
     information[log_size, log_size] = size_information + model.priors.size_rate * size
-    for row in range(n):
-        for column in range(row):
-            information[column, row] = information[row, column]
     _add_trend(model, out)
+    for row in range(len(score)):
+        for column in range(alpha, row):
+            information[column, row] = information[row, column]
     return value + _add_gaussian_prior(model.priors.precision, gene.prior_mean, coefficients, out), out
 
 
 @kernel
 def _add_trend(model: Model, out: Derivatives) -> None:
     """Fill in the derivatives by theta, which acts only through the field, by the chain rule."""
-    first, n_features, n = 2 * model.n_samples, model.trend.shape[1], len(out.score)
-    for node in range(len(model.trend)):
+    trend, n_own, n_features = model.trend, 2 * model.n_samples, model.trend.shape[1]
+    for node in range(len(trend)):
         for feature in range(n_features):
-            out.score[first + feature] += model.trend[node, feature] * out.field_score[node]
-            out.coupling[node, first + feature] = model.trend[node, feature] * out.field_information[node]
-    if n_features > 0:
-        block = np.dot(model.trend.T, out.coupling)
+            out.score[n_own + feature] += trend[node, feature] * out.field_score[node]
+            out.coupling[node, feature] = trend[node, feature] * out.field_information[node]
+    for pair in range(len(model.pairs.node)):
+        node, a = model.pairs.node[pair], model.pairs.sample[pair]
         for feature in range(n_features):
-            for column in range(n):
-                out.information[first + feature, column] = block[feature, column]
-                out.information[column, first + feature] = block[feature, column]
+            out.information[a, feature] += trend[node, feature] * out.own_coupling[pair, 0]
+            out.information[model.n_samples + a, feature] += trend[node, feature] * out.own_coupling[pair, 1]
+    shared = out.information[n_own:]
+    add_products(trend, n_features, out.coupling, len(shared), shared)
+    for row in range(n_features, len(shared)):
+        for feature in range(n_features):
+            shared[row, feature] = shared[feature, row]
 
 
 @kernel
 def _add_gaussian_prior(precision: Floats, mean: Floats, coefficients: Floats, out: Derivatives) -> float:
-    value = 0.0
+    """Only the diagonal enters the information. The rest, 1e-4 between the published intercepts, moves the mode."""
+    value, n_own = 0.0, len(out.own_information)
     for row in range(len(mean)):
         pull = 0.0
         for column in range(len(mean)):
             pull += precision[row, column] * (coefficients[column] - mean[column])
-            out.information[row, column] += precision[row, column]
+        if row < n_own:
+            out.own_information[row] += precision[row, row]
+        else:
+            out.information[row, row - n_own] += precision[row, row]
         out.score[row] -= pull
         value -= 0.5 * pull * (coefficients[row] - mean[row])
     return value

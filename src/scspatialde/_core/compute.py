@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 from tqdm import tqdm
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -13,10 +14,23 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
+#: Only the fast-math flags that keep NaN and infinity.
+OPTIONS = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
 def kernel(function: Function) -> Function:
-    """Compile a function that releases the GIL, with only the fast-math flags that keep NaN and infinity."""
-    flags = {"contract", "reassoc", "nsz", "arcp"}
-    return cast("Function", numba.njit(cache=True, nogil=True, fastmath=flags, error_model="numpy")(function))
+    """Compile a function that releases the GIL."""
+    return cast("Function", numba.njit(cache=True, nogil=True, **OPTIONS)(function))
+
+
+def subkernel(function: Function) -> Function:
+    """Compile a function only into the kernels that call it, which saves the time of compiling a way in from Python."""
+    return cast("Function", register_jitable(**OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Paste a function into the kernel that calls it. Each level of calls compiles all that is below it once more."""
+    return cast("Function", numba.njit(inline="always", **OPTIONS)(function))
 
 
 def blocks(n_items: int, size: int) -> list[slice]:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..compute import kernel
+from ..compute import subkernel
 from ..types import Floats
 from .knots import N_KNOTS
 from .likelihood import logistic
@@ -13,7 +13,7 @@ from .model import LOG_SIZE, SLOPE, Model
 N_TISSUE_BINS = 32
 
 
-@kernel
+@subkernel
 def overall_effects(model: Model, coefficients: Floats, offsets: Floats, effect: Floats, gradient: Floats) -> None:
     """Write each sample's log mean count, were it made of the pooled tissue.
 
@@ -40,7 +40,7 @@ def overall_effects(model: Model, coefficients: Floats, offsets: Floats, effect:
         gradient[a, 0], gradient[a, 1], gradient[a, 2] = by_a / total, by_b / total, by_size / total
 
 
-@kernel
+@subkernel
 def fitted_intensities(model: Model, coefficients: Floats, offsets: Floats) -> Floats:
     """Return the sum that the log-normal model expects of each sample's own cells."""
     patches, totals = model.patches, np.zeros(model.n_samples)
@@ -54,7 +54,7 @@ def fitted_intensities(model: Model, coefficients: Floats, offsets: Floats) -> F
     return totals
 
 
-@kernel
+@subkernel
 def _positive_mean(log_mean: float, log_size: float, lognormal: bool) -> tuple[float, float, float]:
     """Return the mean of the values above 0, and the derivatives of its log by the two arguments."""
     size = math.exp(log_size)
@@ -66,7 +66,7 @@ def _positive_mean(log_mean: float, log_size: float, lognormal: bool) -> tuple[f
     return math.exp(log_mean) / positive, 1 - zero_odds * size * odds_share, -zero_odds * size * (softplus - odds_share)
 
 
-@kernel
+@subkernel
 def _pooled_tissue(model: Model, slope: float, offsets: Floats) -> Floats:
     """All cells in a few bins of like expression: each bin's share, and its offsets in the two parts."""
     patches = model.patches

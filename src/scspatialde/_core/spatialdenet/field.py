@@ -4,20 +4,19 @@ A nearest-neighbour graph in several dimensions fills in under Cholesky, so syst
 The samples' intercepts are eliminated from them: each touches few nodes, and no other intercept.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from ..compute import kernel
+from ..compute import subkernel
 from ..types import Floats, Ints
-from .lanes import LINE_BYTES, lines, load, store
+from .lanes import LINE_BYTES, above, any_above, lines, load, store
 
 MAX_ITERATIONS = 200
-#: The rows in which the solver keeps a number for each column.
-ZERO, TARGET, SIZE, PREVIOUS, CURVATURE, RATIO = range(6)
+TINY = 1e-30
 
 
 class Laplacian(NamedTuple):
@@ -32,13 +31,17 @@ class Laplacian(NamedTuple):
     degree: Floats
     component: Ints
     n_components: int
+    #: The nodes in the order of their components, and where each of those starts.
+    members: NDArray[np.uint32]
+    starts: NDArray[np.uint32]
 
 
 class Pairs(NamedTuple):
-    """The nodes and samples that share cells."""
+    """The nodes and samples that share cells, in the order of the samples."""
 
     node: NDArray[np.uint32]
-    sample: NDArray[np.uint32]
+    #: Where each sample's pairs start.
+    starts: NDArray[np.uint32]
     #: The pair that each patch belongs to.
     of_patch: Ints
 
@@ -58,8 +61,8 @@ class System(NamedTuple):
 
 def pair_up(node: Ints, sample: Ints) -> Pairs:
     """Find the pairs from each patch's node and sample."""
-    _, member, of_patch = np.unique(node * (sample.max() + 1) + sample, return_index=True, return_inverse=True)
-    return Pairs(node[member].astype(np.uint32), sample[member].astype(np.uint32), of_patch)
+    _, member, of_patch = np.unique(sample * (node.max() + 1) + node, return_index=True, return_inverse=True)
+    return Pairs(node[member].astype(np.uint32), _starts(sample[member]), of_patch)
 
 
 def laplacian(links: csr_array) -> Laplacian:
@@ -77,10 +80,16 @@ def laplacian(links: csr_array) -> Laplacian:
         np.asarray(links.sum(axis=1), dtype=np.float64),
         component.astype(np.int64),
         int(n_components),
+        np.argsort(component, kind="stable").astype(np.uint32),
+        _starts(component),
     )
 
 
-@kernel
+def _starts(labels: Ints) -> NDArray[np.uint32]:
+    return np.append(0, np.cumsum(np.bincount(labels))).astype(np.uint32)
+
+
+@subkernel
 def roughness(graph: Laplacian, field: Floats, gradient: Floats) -> float:
     """Write ``Q @ field`` to ``gradient``, and return ``field @ Q @ field``."""
     total = 0.0
@@ -93,86 +102,73 @@ def roughness(graph: Laplacian, field: Floats, gradient: Floats) -> float:
     return total
 
 
-@kernel
+@subkernel
 def to_intercepts(system: System, x: Floats, first: int, out: Floats) -> None:
     """Write ``own_variance * (C.T @ x)`` to ``out``, in the line of columns from ``first``."""
-    node, sample, coupling, n_samples = system.pairs.node, system.pairs.sample, system.coupling, len(out) // 2
-    for row in range(len(out)):
-        for lane in range(LINE_BYTES // out.itemsize):
-            out[row, first + lane] = 0
-    for pair in range(len(node)):
-        line, a, b = load(x, node[pair], first), sample[pair], n_samples + sample[pair]
-        store(out, a, first, load(out, a, first) + coupling[pair, 0] * line)
-        store(out, b, first, load(out, b, first) + coupling[pair, 1] * line)
-    for row in range(len(out)):
-        store(out, row, first, system.own_variance[row] * load(out, row, first))
+    node, starts, coupling, n_samples = system.pairs.node, system.pairs.starts, system.coupling, len(out) // 2
+    for sample in range(n_samples):
+        a = b = 0.0 * load(out, sample, first)
+        for pair in range(np.uint64(starts[sample]), np.uint64(starts[sample + 1])):
+            line = load(x, node[pair], first)
+            a += coupling[pair, 0] * line
+            b += coupling[pair, 1] * line
+        store(out, sample, first, system.own_variance[sample] * a)
+        store(out, n_samples + sample, first, system.own_variance[n_samples + sample] * b)
 
 
-@kernel
+@subkernel
 def subtract_intercepts(system: System, intercepts: Floats, first: int, out: Floats) -> None:
     """Subtract ``C @ intercepts`` from ``out``, in the line of columns from ``first``."""
-    node, sample, coupling = system.pairs.node, system.pairs.sample, system.coupling
-    for pair in range(len(node)):
-        a, b = load(intercepts, sample[pair], first), load(intercepts, len(intercepts) // 2 + sample[pair], first)
-        store(out, node[pair], first, load(out, node[pair], first) - coupling[pair, 0] * a - coupling[pair, 1] * b)
+    node, starts, coupling, n_samples = system.pairs.node, system.pairs.starts, system.coupling, len(intercepts) // 2
+    for sample in range(n_samples):
+        a, b = load(intercepts, sample, first), load(intercepts, n_samples + sample, first)
+        for pair in range(np.uint64(starts[sample]), np.uint64(starts[sample + 1])):
+            store(out, node[pair], first, load(out, node[pair], first) - coupling[pair, 0] * a - coupling[pair, 1] * b)
 
 
-@kernel
+@subkernel
 def solve(system: System, rhs: Floats, x: Floats, tolerance: float) -> Floats:
     """Improve ``x`` towards the zero-sum solution of ``system @ x = rhs``; return the residual.
 
     The columns are separate problems, and those of a line advance together. Each must reach the ``tolerance``, a
     squared residual relative to its right-hand side. Single precision will do, and is twice as fast.
     """
-    (n_nodes, n_columns), n_lanes, graph = rhs.shape, LINE_BYTES // rhs.itemsize, system.graph
+    (n_nodes, n_columns), graph = rhs.shape, system.graph
     residual, direction = lines(n_nodes, n_columns, rhs.dtype), lines(n_nodes, n_columns, rhs.dtype)
     product, intercepts = lines(n_nodes, n_columns, rhs.dtype), lines(len(system.own_variance), n_columns, rhs.dtype)
-    inverse, mass = np.empty(n_nodes), np.zeros(graph.n_components)
+    inverse = np.zeros(n_nodes)
     for node in range(n_nodes):
         inverse[node] = 1 / (system.information[node] + system.tau * graph.degree[node] + 1e-12)
-        mass[graph.component[node]] += inverse[node]
 
-    for first in range(0, n_columns, n_lanes):
-        numbers = lines(6, n_lanes, rhs.dtype)
+    for first in range(0, n_columns, LINE_BYTES // rhs.itemsize):
         _multiply(system, x, first, intercepts, product)
-        total = load(numbers, ZERO, 0)
+        target = previous = zero = 0.0 * load(rhs, 0, first)
         for node in range(n_nodes):
             line = load(rhs, node, first)
             store(residual, node, first, line - load(product, node, first))
-            total += inverse[node] * line * line
-        store(numbers, TARGET, 0, tolerance * total)
+            target += tolerance * inverse[node] * line * line
 
         for iteration in range(MAX_ITERATIONS):
-            _project(graph, inverse, mass, residual, first, numbers)
-            done = iteration > 0
-            for lane in range(n_lanes):
-                size, target, previous = numbers[SIZE, lane], numbers[TARGET, lane], numbers[PREVIOUS, lane]
-                done &= size <= target + 1e-20
-                numbers[RATIO, lane] = size / previous if previous > 0 else 0.0
-                # A column that is far ahead of the others rests, before rounding is all that it has left.
-                numbers[PREVIOUS, lane] = size if size > 1e-5 * target + 1e-30 else 0.0
-            if done:
+            # A column that is far ahead of the others rests, before rounding is all that it has left.
+            size = above(_project(graph, inverse, residual, first), TINY + 1e-5 * target)
+            if iteration > 0 and not any_above(size, 1e-20 + target):
                 break
-            ratio = load(numbers, RATIO, 0)
+            ratio = size / (TINY + previous) if iteration > 0 else zero
             for node in range(n_nodes):
                 line = inverse[node] * load(residual, node, first) + ratio * load(direction, node, first)
                 store(direction, node, first, line)
             _multiply(system, direction, first, intercepts, product)
-            total = load(numbers, ZERO, 0)
+            curvature = zero
             for node in range(n_nodes):
-                total += load(direction, node, first) * load(product, node, first)
-            store(numbers, CURVATURE, 0, total)
-            for lane in range(n_lanes):
-                curvature = numbers[CURVATURE, lane]
-                numbers[RATIO, lane] = numbers[PREVIOUS, lane] / curvature if curvature > 0 else 0.0
-            ratio = load(numbers, RATIO, 0)
+                curvature += load(direction, node, first) * load(product, node, first)
+            ratio, previous = size / (TINY + curvature), size
             for node in range(n_nodes):
                 store(x, node, first, load(x, node, first) + ratio * load(direction, node, first))
                 store(residual, node, first, load(residual, node, first) - ratio * load(product, node, first))
     return residual
 
 
-@kernel
+@subkernel
 def _multiply(system: System, x: Floats, first: int, intercepts: Floats, product: Floats) -> None:
     """Write the system's matrix times a line of ``x`` to ``product``. ``intercepts`` is space to work in."""
     indptr, indices, weights, degree = system.graph[:4]
@@ -188,17 +184,18 @@ def _multiply(system: System, x: Floats, first: int, intercepts: Floats, product
     subtract_intercepts(system, intercepts, first, product)
 
 
-@kernel
-def _project(graph: Laplacian, inverse: Floats, mass: Floats, residual: Floats, first: int, numbers: Floats) -> None:
-    """Remove the part of the residual that the zero-sum constraints absorb, and note its scaled squared norms."""
-    sums, component = lines(graph.n_components, numbers.shape[1], residual.dtype), graph.component
-    for node in range(len(residual)):
-        store(sums, component[node], 0, load(sums, component[node], 0) + inverse[node] * load(residual, node, first))
-    for row in range(len(sums)):
-        store(sums, row, 0, 1 / mass[row] * load(sums, row, 0))
-    size = load(numbers, ZERO, 0)
-    for node in range(len(residual)):
-        line = load(residual, node, first) - load(sums, component[node], 0)
-        store(residual, node, first, line)
-        size += inverse[node] * line * line
-    store(numbers, SIZE, 0, size)
+@subkernel
+def _project(graph: Laplacian, inverse: Floats, residual: Floats, first: int) -> Any:
+    """Remove the part of the residual that the zero-sum constraints absorb; return its line of scaled squared norms."""
+    size = zero = 0.0 * load(residual, 0, first)
+    for component in range(graph.n_components):
+        nodes, total, mass = graph.members[graph.starts[component] : graph.starts[component + 1]], zero, 0.0
+        for node in nodes:
+            total += inverse[node] * load(residual, node, first)
+            mass += inverse[node]
+        mean = 1 / mass * total
+        for node in nodes:
+            line = load(residual, node, first) - mean
+            store(residual, node, first, line)
+            size += inverse[node] * line * line
+    return size

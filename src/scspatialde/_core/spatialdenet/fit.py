@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from ..compute import blocks, kernel, map_genes
+from ..compute import blocks, kernel, map_genes, subkernel
 from ..counts import MIN_CELLS, indicator
 from ..subjects.rates import excess_variance
 from ..types import Bools, Floats, Ints
@@ -98,7 +98,11 @@ def fit_block(sums: GeneSums, model: Model) -> tuple[Fits, Field]:
         converged=np.zeros(n_genes, dtype=bool),
     )
     field, factor = np.zeros((n_genes, n_nodes)), np.ones((n_genes, len(cells)))
-    _fit_each(model, sums, np.flatnonzero(fits.expressed), rough_values(model, sums), fits, field, factor)
+    # Another memory layout would be compiled anew.
+    fits = Fits._make(np.ascontiguousarray(column) for column in fits)
+    detected, response = (np.ascontiguousarray(x.swapaxes(0, 1)) for x in (sums.detected, sums.response))
+    start, chosen = rough_values(model, sums), np.flatnonzero(fits.expressed)
+    _fit_each(model, detected, response, sums.histogram, chosen, start, fits, field, factor)
 
     share = cells @ indicator(patches.node, n_nodes) / cells.sum()
     fits.field_sd[:] = np.sqrt((field - (field * share).sum(axis=1, keepdims=True)) ** 2 @ share)
@@ -116,7 +120,15 @@ def fit_block(sums: GeneSums, model: Model) -> tuple[Fits, Field]:
 
 @kernel
 def _fit_each(
-    model: Model, sums: GeneSums, chosen: Ints, start: Start, fits: Fits, fields: Floats, factor: Floats
+    model: Model,
+    detected: Floats,
+    response: Floats,
+    histogram: Floats,
+    chosen: Ints,
+    start: Start,
+    fits: Fits,
+    fields: Floats,
+    factor: Floats,
 ) -> None:
     """Fill ``fits``, the fields, and the ``factor`` by which the field and the covariates scale each patch."""
     n, patches = model.n_samples, model.patches
@@ -126,8 +138,7 @@ def _fit_each(
             depth[sample] += patches.cells[patch, knot] * math.exp(patches.log_depth[patch, knot])
 
     for index in chosen:
-        detected, response = sums.detected[:, index].copy(), sums.response[:, index].copy()
-        gene = Gene(detected, response, sums.histogram[index], start.prior_mean[index], start.loadings[index])
+        gene = Gene(detected[index], response[index], histogram[index], start.prior_mean[index], start.loadings[index])
         mode = find_mode(model, gene, start.coefficients[index], start.psi[index])
         if not mode.converged:
             continue
@@ -155,7 +166,7 @@ def _fit_each(
                 fits.adjustment[index, a] = math.log(total / depth[a]) - fits.effects[index, OVERALL, a]
 
 
-@kernel
+@subkernel
 def _keep_effects(mode: Mode, gradient: Floats, effects: Floats, own: Floats, covariances: np.ndarray) -> None:
     """Fill one gene's rows of ``Fits``. ``gradient`` is that of the overall effects."""
     n, covariance = len(gradient), mode.covariance

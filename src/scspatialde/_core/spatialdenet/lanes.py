@@ -1,7 +1,7 @@
 """Arithmetic in kernels on a cache line of adjacent columns at once.
 
 The compiler vectorises short loops over columns poorly, and keeps their sums in memory. What :func:`load` returns is
-one of its own vectors, which stays in registers on any processor, and takes ``+``, ``-`` and ``*``.
+one of its own vectors, which stays in registers on any processor, and takes ``+``, ``-``, ``*`` and ``/``.
 """
 
 import operator
@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from ..compute import kernel
+from ..compute import subkernel
 
 LINE_BYTES = 64
 #: Columns in a line of doubles.
@@ -63,6 +63,27 @@ def store(_: Any, array: Any, row: Any, column: Any, line: Any) -> Any:
     return types.void(array, row, column, Line(array.dtype)), generate
 
 
+@intrinsic
+def above(_: Any, line: Any, floor: Any) -> Any:
+    """Return ``line`` where it is above ``floor``, and 0 elsewhere."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *arguments), arguments[0], arguments[0].type(None))
+
+    return line(line, line), generate
+
+
+@intrinsic
+def any_above(_: Any, line: Any, floor: Any) -> Any:
+    """Return whether ``line`` is above ``floor`` anywhere."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = cgutils.ir.IntType(arguments[0].type.count)
+        return cgutils.is_true(builder, builder.bitcast(builder.fcmp_ordered(">", *arguments), bits))
+
+    return types.boolean(line, line), generate
+
+
 def _define(operation: Any, instruction: str) -> None:
     """Let a line be the right operand, and a line or a number the left."""
 
@@ -81,12 +102,12 @@ def _define(operation: Any, instruction: str) -> None:
         return getattr(builder, instruction)(left, right, flags=["contract"])
 
 
-for _name in ("add", "sub", "mul"):
-    _define(getattr(operator, _name), f"f{_name}")
-    _define(getattr(operator, f"i{_name}"), f"f{_name}")
+for _name, _instruction in [("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")]:
+    _define(getattr(operator, _name), _instruction)
+    _define(getattr(operator, f"i{_name}"), _instruction)
 
 
-@kernel
+@subkernel
 def lines(n_rows: int, n_columns: int, dtype: Any) -> np.ndarray:
     """Return zeros that start on a cache line, which makes them up to twice as fast to load."""
     spare = np.zeros(n_rows * n_columns + LINE_BYTES, dtype)
@@ -94,7 +115,7 @@ def lines(n_rows: int, n_columns: int, dtype: Any) -> np.ndarray:
     return spare[first : first + n_rows * n_columns].reshape(n_rows, n_columns)
 
 
-@kernel
+@subkernel
 def add_products(left: np.ndarray, n_rows: int, right: np.ndarray, n_columns: int, total: np.ndarray) -> None:
     """Add ``left.T @ right`` to the leading rows and columns of ``total``, the latter rounded up to whole lines."""
     for first in range(0, n_columns, LINE_BYTES // right.itemsize):

@@ -6,11 +6,11 @@ shared coefficients, so an iteration takes time linear in the samples. Only the 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..compute import kernel
+from ..compute import inlined, subkernel
 from ..types import Floats
 from .field import System, roughness, solve, subtract_intercepts, to_intercepts
 from .lanes import LANES, LINE_BYTES, add_products, lines, load, store
@@ -29,6 +29,8 @@ TAU_TOLERANCE = 0.05
 COEFFICIENT_TOLERANCE = 0.05
 SOLVER_TOLERANCE = 0.01
 COVARIANCE_TOLERANCE = 1e-4
+#: The covariance is solved for in single precision, unless a node's data outweigh its prior by more than this.
+MAX_SINGLE_WEIGHT = 1e4
 
 
 class Mode(NamedTuple):
@@ -59,7 +61,7 @@ class _Step(NamedTuple):
     squared_freedom: float
 
 
-@kernel
+@inlined
 def find_mode(model: Model, gene: Gene, start: Floats, start_psi: Floats) -> Mode:
     """Fit one gene, from the coefficients ``start`` and the zero-sum field ``start_psi``."""
     n_nodes = len(model.trend)
@@ -96,10 +98,10 @@ def find_mode(model: Model, gene: Gene, start: Floats, start_psi: Floats) -> Mod
             damping /= 2  # It swings to and fro.
         tau *= math.exp(damping * change)
         last_change = change
-    return Mode(coefficients, _covariance(step, np.empty(0, np.float32)), step.system.own_variance, psi, tau, converged)
+    return Mode(coefficients, _covariance(step), step.system.own_variance, psi, tau, converged)
 
 
-@kernel
+@subkernel
 def _newton_step(model: Model, derivatives: Derivatives, tau: float, pull: Floats, solved: Floats) -> _Step:
     """Eliminate the intercepts and psi with one block solve: for the shared coefficients, the gradient and the probes."""
     system, rhs, response = _without_intercepts(model, derivatives, tau, pull)
@@ -161,7 +163,7 @@ def _newton_step(model: Model, derivatives: Derivatives, tau: float, pull: Float
     return _Step(change, psi_change, squared_length, system, covariance, response, residual, freedom, squared_freedom)
 
 
-@kernel
+@subkernel
 def _without_intercepts(
     model: Model, derivatives: Derivatives, tau: float, pull: Floats
 ) -> tuple[System, Floats, Floats]:
@@ -193,7 +195,7 @@ def _without_intercepts(
     return system, rhs, response
 
 
-@kernel
+@subkernel
 def _substitute(solved: Floats, shared: Floats, change: Floats) -> None:
     """Write the change of what was eliminated, given that of the shared coefficients."""
     for row in range(len(solved)):
@@ -203,31 +205,26 @@ def _substitute(solved: Floats, shared: Floats, change: Floats) -> None:
         change[row] = value
 
 
-@kernel
-def _covariance(step: _Step, like: np.ndarray) -> Floats:
-    """Return the coefficients' covariance, with one solve for each intercept, in the precision of ``like``.
+@subkernel
+def _covariance(step: _Step) -> Floats:
+    """Return the coefficients' covariance.
 
-    An intercept's variance is its own, plus psi's and the shared coefficients'. So errors of the solver stay relative.
+    An intercept's is a sum of what it has of its own, from psi, and from the shared coefficients. As nothing cancels,
+    the solver's errors stay small beside it.
     """
-    system, n_lanes, n_nodes = step.system, LINE_BYTES // like.itemsize, len(step.psi)
-    n_own, n = len(system.own_variance), len(step.covariance)
-    covariance, response = np.zeros((n_own + n, n_own + n)), np.empty((n, n_own))
-    for first in range(0, n_own, n_lanes):
-        intercepts, correction = lines(n_own, n_lanes, like.dtype), lines(n, n_lanes, like.dtype)
-        rhs, solved = lines(n_nodes, n_lanes, like.dtype), lines(n_nodes, n_lanes, like.dtype)
-        n_used = min(n_lanes, n_own - first)
-        for lane in range(n_used):
-            intercepts[first + lane, lane] = -system.own_variance[first + lane]
-        subtract_intercepts(system, intercepts, np.int64(0), rhs)
-        solve(system, rhs, solved, COVARIANCE_TOLERANCE)
-        to_intercepts(system, solved, np.int64(0), intercepts)
-        add_products(step.residual, n, solved, n_lanes, correction)
-        for lane in range(n_used):
-            for row in range(n_own):
-                covariance[first + lane, row] = intercepts[row, lane]
-            covariance[first + lane, first + lane] += system.own_variance[first + lane]
-            for row in range(n):
-                response[row, first + lane] = step.response[first + lane, row] - correction[row, lane]
+    system, n_own, n = step.system, len(step.response), len(step.covariance)
+    covariance, response = np.zeros((n_own + n, n_own + n)), np.zeros((n, n_own))
+    single = True
+    for node in range(len(step.psi)):
+        single &= system.information[node] < MAX_SINGLE_WEIGHT * system.tau * system.graph.degree[node]
+    if single:
+        _solve_for_intercepts(system, step.residual, np.dtype(np.float32), covariance, response)
+    else:
+        _solve_for_intercepts(system, step.residual, covariance.dtype, covariance, response)
+    for own in range(n_own):
+        covariance[own, own] += system.own_variance[own]
+        for row in range(n):
+            response[row, own] += step.response[own, row]
 
     for row in range(n):
         with_shared = covariance[n_own + row]
@@ -245,7 +242,28 @@ def _covariance(step: _Step, like: np.ndarray) -> Floats:
     return covariance
 
 
-@kernel
+@subkernel
+def _solve_for_intercepts(system: System, residual: Floats, dtype: Any, covariance: Floats, response: Floats) -> None:
+    """Write the ``covariance`` that psi gives the intercepts, and the error that ``residual`` left in their response."""
+    n_lanes, n_nodes, n_own = LINE_BYTES // lines(0, 0, dtype).itemsize, len(residual), len(system.own_variance)
+    for first in range(0, n_own, n_lanes):
+        intercepts, error = lines(n_own, n_lanes, dtype), lines(len(response), n_lanes, dtype)
+        rhs, solved = lines(n_nodes, n_lanes, dtype), lines(n_nodes, n_lanes, dtype)
+        n_used = min(n_lanes, n_own - first)
+        for lane in range(n_used):
+            intercepts[first + lane, lane] = -system.own_variance[first + lane]
+        subtract_intercepts(system, intercepts, 0, rhs)
+        solve(system, rhs, solved, COVARIANCE_TOLERANCE)
+        to_intercepts(system, solved, 0, intercepts)
+        add_products(residual, len(response), solved, n_lanes, error)
+        for lane in range(n_used):
+            for row in range(n_own):
+                covariance[first + lane, row] = intercepts[row, lane]
+            for row in range(len(response)):
+                response[row, first + lane] = -error[row, lane]
+
+
+@subkernel
 def _tau_step(step: _Step, tau: float, rough: float, field_rate: float) -> tuple[float, float]:
     """Return the change of log tau, and its squared length.
 
@@ -258,7 +276,7 @@ def _tau_step(step: _Step, tau: float, rough: float, field_rate: float) -> tuple
     return min(max(change, -MAX_LOG_TAU_STEP), MAX_LOG_TAU_STEP), change**2 * information
 
 
-@kernel
+@subkernel
 def _invert(matrix: Floats) -> Floats:
     """Invert in place by Gauss-Jordan elimination, with the last pivot held positive.
 
@@ -282,7 +300,7 @@ def _invert(matrix: Floats) -> Floats:
     return matrix
 
 
-@kernel
+@subkernel
 def _largest(values: Floats) -> float:
     largest = 1e-300
     for value in values:
@@ -290,7 +308,7 @@ def _largest(values: Floats) -> float:
     return largest
 
 
-@kernel
+@subkernel
 def _moved(start: Floats, direction: Floats, scale: float) -> Floats:
     moved = start.copy()
     for index in range(len(moved)):

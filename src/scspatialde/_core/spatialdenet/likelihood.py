@@ -5,13 +5,13 @@
 
 import math
 
-from ..compute import kernel
+from ..compute import subkernel
 from ..types import Floats
 
 TINY = 1e-3
 
 
-@kernel
+@subkernel
 def logistic(x: float) -> tuple[float, float]:
     """Return ``1 / (1 + exp(-x))`` and its integral, ``log(1 + exp(x))``."""
     small = math.exp(-abs(x))
@@ -20,14 +20,14 @@ def logistic(x: float) -> tuple[float, float]:
     return (1.0 if x >= 0 else small) / (1 + small), max(x, 0.0) + tail
 
 
-@kernel
+@subkernel
 def activation_part(logit: float, cells: float, detected: float) -> tuple[float, float, float]:
     """Bernoulli log-likelihood, score and information."""
     share, softplus = logistic(logit)
     return detected * logit - cells * softplus, detected - cells * share, cells * share * (1 - share)
 
 
-@kernel
+@subkernel
 def count_part(
     log_odds: float, size: float, detected: float, counts: float
 ) -> tuple[float, float, float, float, float, float]:
@@ -53,7 +53,7 @@ def count_part(
     )
 
 
-@kernel
+@subkernel
 def intensity_part(
     log_mean: float, precision: float, detected: float, logs: float
 ) -> tuple[float, float, float, float, float, float]:
@@ -65,14 +65,14 @@ def intensity_part(
     return value, precision * (logs - detected * log_mean), value, precision * detected, 0.0, 0.0
 
 
-@kernel
+@subkernel
 def intensity_terms(histogram: Floats, precision: float) -> tuple[float, float, float]:
     """Return the terms of the log-normal law that are free of its mean, as :func:`gamma_terms` does."""
     cells, squares = histogram[0]
     return (cells * math.log(precision) - precision * squares) / 2, (cells - precision * squares) / 2, cells / 2
 
 
-@kernel
+@subkernel
 def gamma_terms(histogram: Floats, size: float) -> tuple[float, float, float]:
     """Sum of ``lgamma(count + size) - lgamma(size)`` over cells, with its score and information for log size."""
     base = math.lgamma(size)
@@ -89,7 +89,7 @@ def gamma_terms(histogram: Floats, size: float) -> tuple[float, float, float]:
     return value, size * first, -size * (first + size * second)
 
 
-@kernel
+@subkernel
 def _polygamma(x: float) -> tuple[float, float]:
     """Digamma and trigamma, by recurrence and the asymptotic series. scipy's cannot be cached by numba."""
     digamma = trigamma = 0.0

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compute import kernel
+from ..compute import subkernel
 from ..types import Floats
 from .field import Laplacian, Pairs
 from .knots import N_KNOTS, Patches
@@ -83,7 +83,7 @@ class Derivatives(NamedTuple):
     own_coupling: Floats
 
 
-@kernel
+@subkernel
 def total_field(model: Model, coefficients: Floats, psi: Floats) -> Floats:
     """Trend plus psi."""
     field = psi.copy()
@@ -93,7 +93,7 @@ def total_field(model: Model, coefficients: Floats, psi: Floats) -> Floats:
     return field
 
 
-@kernel
+@subkernel
 def covariate_effects(model: Model, coefficients: Floats) -> Floats:
     """Return what the covariates add to each patch, in each of the two parts."""
     covariates, first = model.patches.covariates, 2 * model.n_samples + model.trend.shape[1]
@@ -107,7 +107,7 @@ def covariate_effects(model: Model, coefficients: Floats) -> Floats:
     return effects
 
 
-@kernel
+@subkernel
 def evaluate(model: Model, gene: Gene, coefficients: Floats, psi: Floats, n_columns: int) -> tuple[float, Derivatives]:
     """Log posterior less the field's prior, and its derivatives, with ``n_columns`` columns of ``coupling``."""
     n, n_own, n_nodes, patches = len(coefficients), 2 * model.n_samples, len(psi), model.patches
@@ -199,7 +199,7 @@ def evaluate(model: Model, gene: Gene, coefficients: Floats, psi: Floats, n_colu
     return value + _add_gaussian_prior(model.priors.precision, gene.prior_mean, coefficients, out), out
 
 
-@kernel
+@subkernel
 def _add_trend(model: Model, out: Derivatives) -> None:
     """Fill in the derivatives by theta, which acts only through the field, by the chain rule."""
     trend, n_own, n_features = model.trend, 2 * model.n_samples, model.trend.shape[1]
@@ -207,11 +207,12 @@ def _add_trend(model: Model, out: Derivatives) -> None:
         for feature in range(n_features):
             out.score[n_own + feature] += trend[node, feature] * out.field_score[node]
             out.coupling[node, feature] = trend[node, feature] * out.field_information[node]
-    for pair in range(len(model.pairs.node)):
-        node, a = model.pairs.node[pair], model.pairs.sample[pair]
-        for feature in range(n_features):
-            out.information[a, feature] += trend[node, feature] * out.own_coupling[pair, 0]
-            out.information[model.n_samples + a, feature] += trend[node, feature] * out.own_coupling[pair, 1]
+    for a in range(model.n_samples):
+        for pair in range(model.pairs.starts[a], model.pairs.starts[a + 1]):
+            node, on_a, on_b = model.pairs.node[pair], out.own_coupling[pair, 0], out.own_coupling[pair, 1]
+            for feature in range(n_features):
+                out.information[a, feature] += trend[node, feature] * on_a
+                out.information[model.n_samples + a, feature] += trend[node, feature] * on_b
     shared = out.information[n_own:]
     add_products(trend, n_features, out.coupling, len(shared), shared)
     for row in range(n_features, len(shared)):
@@ -219,7 +220,7 @@ def _add_trend(model: Model, out: Derivatives) -> None:
             shared[row, feature] = shared[feature, row]
 
 
-@kernel
+@subkernel
 def _add_gaussian_prior(precision: Floats, mean: Floats, coefficients: Floats, out: Derivatives) -> float:
     """Only the diagonal enters the information. The rest, 1e-4 between the published intercepts, moves the mode."""
     value, n_own = 0.0, len(out.own_information)

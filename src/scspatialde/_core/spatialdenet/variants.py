@@ -7,7 +7,6 @@ from scipy.sparse import csr_array
 from ..types import Floats
 from .field import laplacian, pair_up
 from .knots import Patches
-from .lanes import LANES
 from .model import Model, Priors
 
 #: P(tau ** -0.5 > 1) = 0.01.
@@ -32,7 +31,7 @@ def default_model(
     slopes = [TREND_SD**-2] * features.shape[1] + [COVARIATE_SD**-2] * 2 * patches.covariates.shape[1]
     precision = np.diag([INTERCEPT_SD**-2] * 2 * n_samples + slopes + [1.0, 0.0])
     priors = Priors(precision, True, SIZE_RATE, FIELD_RATE)
-    probes = _probes(len(features), len(precision) - 2 * n_samples, rng)
+    probes = _probes(len(features), len(precision), rng)
     trend, by_depth = np.ascontiguousarray(features), float(not lognormal)
     pairs = pair_up(patches.node, patches.sample)
     return Model(patches, pairs, n_samples, laplacian(links), trend, by_depth, priors, probes, lognormal)
@@ -47,14 +46,17 @@ def published_model(patches: Patches, links: csr_array, lognormal: bool, rng: np
     part = differences.T @ differences / PUBLISHED_VARIANCE
     slopes = np.eye(2 * patches.covariates.shape[1]) / PUBLISHED_VARIANCE
     priors = Priors(block_diag(part, part, slopes, 1.0, 0.0), False, PUBLISHED_SIZE_RATE, FIELD_RATE)
-    probes = _probes(n_nodes, len(priors.precision) - 2 * n_conditions, rng)
+    probes = _probes(n_nodes, len(priors.precision), rng)
     pairs = pair_up(patches.node, patches.sample)
     return Model(patches, pairs, n_conditions, laplacian(links), np.zeros((n_nodes, 0)), 0.0, priors, probes, lognormal)
 
 
-def _probes(n_nodes: int, n_shared: int, rng: np.random.Generator) -> Floats:
-    """Random signs for Hutchinson's trace estimate: as many as fill the solver's columns, the same for every gene."""
+def _probes(n_nodes: int, n_coefficients: int, rng: np.random.Generator) -> Floats:
+    """Random signs for Hutchinson's trace estimate, the same for every gene.
+
+    Any number from 4 to 11 would do. This rule is kept so that a seed goes on giving the same probes.
+    """
     if n_nodes <= MAX_EXACT_NODES:
         return np.eye(n_nodes)
-    n_probes = MIN_PROBES + -(n_shared + 1 + MIN_PROBES) % LANES
+    n_probes = MIN_PROBES + -(n_coefficients + 1 + MIN_PROBES) % 8
     return rng.choice([-1.0, 1.0], (n_nodes, n_probes)) / np.sqrt(n_probes)

@@ -5,7 +5,7 @@ The innermost loops run over the grid's variances, so that they are vectorised.
 
 import numpy as np
 
-from ..compute import kernel
+from ..compute import kernel, subkernel
 from ..types import Floats, Ints
 
 #: Logs are slow, so one is taken of the product of this many factors, which cannot yet overflow.
@@ -68,14 +68,14 @@ def fit_genes(
             _solve_contrasts(products, contrasts, estimate[gene, index], variance[gene, index])
 
 
-@kernel
+@subkernel
 def _add(target: Floats, factor: float, values: Floats) -> None:
     if factor != 0:
         for point in range(len(target)):
             target[point] += factor * values[point]
 
 
-@kernel
+@subkernel
 def _copy(source: Floats, target: Floats) -> None:
     """Several times as fast as assigning a slice."""
     source, target = source.ravel(), target.ravel()
@@ -83,7 +83,7 @@ def _copy(source: Floats, target: Floats) -> None:
         target[position] = source[position]
 
 
-@kernel
+@subkernel
 def _log_product(factors: Floats) -> Floats:
     total, product = np.zeros(factors.shape[1]), np.ones(factors.shape[1])
     for row in range(len(factors)):
@@ -96,7 +96,7 @@ def _log_product(factors: Floats) -> Floats:
     return total
 
 
-@kernel
+@subkernel
 def _share_within_subjects(products: Floats, by_subject: Floats, ratios: Floats, s2: Floats, factors: Floats) -> int:
     """Add the variances that a subject's samples share, by the Sherman-Morrison formula.
 
@@ -125,7 +125,7 @@ def _share_within_subjects(products: Floats, by_subject: Floats, ratios: Floats,
     return n_factors
 
 
-@kernel
+@subkernel
 def _eliminate(products: Floats, pivots: Floats) -> None:
     """Gaussian elimination of all columns but the last, in the lower triangle. The diagonal gets inverted pivots."""
     n_grid = products.shape[2]
@@ -140,7 +140,7 @@ def _eliminate(products: Floats, pivots: Floats) -> None:
                     products[i, j, point] -= pull * products[j, term, point]
 
 
-@kernel
+@subkernel
 def _solve_contrasts(products: Floats, contrasts: Floats, estimate: Floats, variance: Floats) -> None:
     """Carry each contrast through the elimination."""
     n_terms, n_grid = len(products) - 1, products.shape[2]

@@ -1,5 +1,6 @@
 """The compiled fit against a dense cell-by-cell one, statsmodels and MCMC."""
 
+import numba
 import numpy as np
 import pytest
 from anndata import AnnData
@@ -13,13 +14,14 @@ from statsmodels.api import Logit, TruncatedLFNegativeBinomialP
 import scspatialde as ssd
 from scspatialde._core.network.links import join_components, nearest_links
 from scspatialde._core.spatialdenet.covariates import cluster_cells, whiten
-from scspatialde._core.spatialdenet.field import laplacian, solve
-from scspatialde._core.spatialdenet.fit import ACTIVATION, COUNT, OVERALL, fit_genes
+from scspatialde._core.spatialdenet.field import System, laplacian, pair_up, solve
+from scspatialde._core.spatialdenet.fit import ACTIVATION, COUNT, OVERALL, _fit_each, fit_genes
 from scspatialde._core.spatialdenet.knots import place_knots, sum_genes
 from scspatialde._core.spatialdenet.start import rough_values
 from scspatialde._core.spatialdenet.variants import default_model
 
 CONTRAST = np.array([-0.5, -0.5, 0.5, 0.5])
+compiled_solve = numba.njit(solve)
 
 
 def small_case(seed, n_nodes, n_cells, log_mean, depth_sd=0.5):
@@ -113,6 +115,50 @@ def test_covariates_of_cells_and_intensities_match_the_dense_fit(lognormal):
     assert np.log(fits.size[0]) == pytest.approx(mode[17], abs=0.05)
 
 
+def many_samples(n_samples, shared_nodes, noise):
+    """One marker on 96 nodes: the compiled fit, and the dense model. ``noise`` is the sd of its logs in a node."""
+    rng, node = np.random.default_rng(0), np.arange(2880) % 96
+    sample = rng.integers(n_samples, size=2880) if shared_nodes else node % n_samples
+    features = rng.normal(0, 0.7, (96, 2))
+    links = join_components(nearest_links(features, 4), features)
+    level = (features @ [0.6, -0.3] + rng.normal(0, 0.4, 96))[node]
+    y = rng.lognormal(level, noise) * (rng.random(2880) < special.expit(level))
+    counts = sparse.csr_array(y[:, None])
+    patches, spread = place_knots(np.arange(2880), node, sample, 0 * y, np.empty((2880, 0)), 0 * node)
+    model = default_model(patches, links, features, True, rng)
+    model = model._replace(priors=model.priors._replace(size_rate=1e-9))
+    fits, _ = fit_genes(counts, spread, model, 1, "")
+    start = rough_values(model, sum_genes(counts, slice(0, 1), spread, len(patches.node), True))
+
+    own, (first, second), none = np.eye(n_samples)[sample], start.loadings[0], np.zeros((2880, 2))
+    designs = (
+        np.hstack([own, 0 * own, first * features[node], none]),
+        np.hstack([0 * own, own, second * features[node], none]),
+    )
+    dense = DenseLogNormal(y, 0 * y, node, links.toarray(), *designs, model.priors.precision, start.prior_mean[0], 1e-9)
+    dense.designs[:2, :, 2 * n_samples + 4 :] *= start.loadings[0][:, None, None]
+    return fits, dense
+
+
+@pytest.mark.parametrize(("n_samples", "shared_nodes", "noise"), [(19, False, 0.6), (19, True, 0.6), (4, False, 1e-3)])
+def test_the_covariance_of_all_samples_matches_the_dense_fit(n_samples, shared_nodes, noise):
+    fits, dense = many_samples(n_samples, shared_nodes, noise)
+    assert fits.converged[0]
+    covariance = dense.mode(fits.tau[0])[1]
+    for part, block in [(ACTIVATION, slice(0, n_samples)), (COUNT, slice(n_samples, 2 * n_samples))]:
+        # The ratios of the variances of all contrasts lie between these eigenvalues.
+        basis = linalg.null_space(np.ones((1, n_samples)))
+        pair = (basis.T @ each @ basis for each in (fits.covariances[0, part], covariance[block, block]))
+        np.testing.assert_allclose(linalg.eigvalsh(*pair), 1, atol=0.04)
+
+
+def test_blocks_of_any_size_share_one_compilation(study):
+    run(study, n_jobs=1)
+    compiled = len(_fit_each.signatures)
+    run(study, n_jobs=study.n_vars)
+    assert len(_fit_each.signatures) == compiled
+
+
 @pytest.mark.parametrize("n_nodes", [24, 120])
 def test_tau_is_at_the_peak_of_its_marginal_posterior(n_nodes):
     fits, dense, _ = small_case(2, n_nodes, 2400, 0.5)
@@ -188,11 +234,17 @@ def test_without_a_field_the_parts_match_statsmodels():
 def test_solver_matches_dense_algebra_on_networks_in_pieces(seed, n_nodes, n_neighbors, tau):
     rng = np.random.default_rng(seed)
     links = nearest_links(rng.normal(size=(n_nodes, 2)), n_neighbors)
-    graph, information, rhs = laplacian(links), rng.exponential(5, n_nodes), rng.normal(size=(n_nodes, 3))
-    information[::3] = 0
+    graph, information, rhs = laplacian(links), rng.exponential(5, n_nodes), rng.normal(size=(n_nodes, 16))
+    information[::3], rhs[:, 3] = 0, 0
+    # Each node is in both of two samples.
+    pairs = pair_up(np.tile(np.arange(n_nodes), 2), np.repeat([0, 1], n_nodes))
+    coupling = information[:, None] * rng.dirichlet(np.ones(4), n_nodes)
+    own_variance = 1 / (coupling.sum(axis=0) + 0.1)
+    system = System(graph, tau, information, pairs, np.vstack([coupling[:, ::2], coupling[:, 1::2]]), own_variance)
     x = np.zeros_like(rhs)
-    solve(graph, tau, information, rhs, x, np.full(3, 1e-18))
+    compiled_solve(system, rhs, x, 1e-18)
 
     basis = linalg.null_space(np.eye(graph.n_components)[graph.component].T)
     matrix = np.diag(information) + tau * (np.diag(links.sum(axis=1)) - links.toarray())
+    matrix -= coupling * own_variance @ coupling.T
     np.testing.assert_allclose(x, basis @ np.linalg.solve(basis.T @ matrix @ basis, basis.T @ rhs), atol=1e-5)

@@ -150,10 +150,10 @@ def _fit_each(
         )
         for node in range(len(field)):
             fields[index, node] = field[node]
-        offsets = by_covariates.copy()
+        offsets = np.zeros(by_covariates.shape)
         for patch, node in enumerate(patches.node):
             for part in range(2):
-                offsets[patch, part] += gene.loadings[part] * field[node]
+                offsets[patch, part] = by_covariates[patch, part] + gene.loadings[part] * field[node]
 
         gradient = np.zeros((n, 3))
         overall_effects(model, mode.coefficients, offsets, fits.effects[index, OVERALL], gradient)
@@ -170,7 +170,7 @@ def _fit_each(
 def _keep_effects(mode: Mode, gradient: Floats, effects: Floats, own: Floats, covariances: np.ndarray) -> None:
     """Fill one gene's rows of ``Fits``. ``gradient`` is that of the overall effects."""
     n, covariance = len(gradient), mode.covariance
-    with_overall = np.empty(len(covariance))
+    with_overall = np.zeros(len(covariance))
     for row in range(n):
         by_a, by_b, by_size = gradient[row, 0], gradient[row, 1], gradient[row, 2]
         for column in range(len(covariance)):

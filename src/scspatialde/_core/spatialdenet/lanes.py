@@ -5,7 +5,8 @@ one of its own vectors, which stays in registers on any processor, and takes ``+
 """
 
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from numba import types
@@ -34,6 +35,11 @@ class _LineModel(models.PrimitiveModel):
         super().__init__(manager, line, cgutils.ir.VectorType(element, 8 * LINE_BYTES // line.dtype.bitwidth))
 
 
+def _instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """Define a function for kernels by one that takes a context and the types, and returns a signature and code."""
+    return cast("Callable[..., Any]", intrinsic(typer))
+
+
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     kind = signature.args[0]
     assert kind.layout == "C"
@@ -43,7 +49,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(first, context.get_value_type(Line(kind.dtype)).as_pointer())
 
 
-@intrinsic
+@_instruction
 def load(_: Any, array: Any, row: Any, column: Any) -> Any:
     """Return the line that starts at ``array[row, column]``. The array's rows must be whole lines."""
 
@@ -53,7 +59,7 @@ def load(_: Any, array: Any, row: Any, column: Any) -> Any:
     return Line(array.dtype)(array, row, column), generate
 
 
-@intrinsic
+@_instruction
 def store(_: Any, array: Any, row: Any, column: Any, line: Any) -> Any:
     """Write what :func:`load` reads."""
 
@@ -63,7 +69,7 @@ def store(_: Any, array: Any, row: Any, column: Any, line: Any) -> Any:
     return types.void(array, row, column, Line(array.dtype)), generate
 
 
-@intrinsic
+@_instruction
 def above(_: Any, line: Any, floor: Any) -> Any:
     """Return ``line`` where it is above ``floor``, and 0 elsewhere."""
 
@@ -73,7 +79,7 @@ def above(_: Any, line: Any, floor: Any) -> Any:
     return line(line, line), generate
 
 
-@intrinsic
+@_instruction
 def any_above(_: Any, line: Any, floor: Any) -> Any:
     """Return whether ``line`` is above ``floor`` anywhere."""
 
@@ -102,9 +108,9 @@ def _define(operation: Any, instruction: str) -> None:
         return getattr(builder, instruction)(left, right, flags=["contract"])
 
 
-for _name, _instruction in [("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")]:
-    _define(getattr(operator, _name), _instruction)
-    _define(getattr(operator, f"i{_name}"), _instruction)
+for _name, _code in [("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")]:
+    _define(getattr(operator, _name), _code)
+    _define(getattr(operator, f"i{_name}"), _code)
 
 
 @subkernel

@@ -27,8 +27,9 @@ NEWTON_TOLERANCE = 0.2
 TAU_TOLERANCE = 0.05
 #: The covariance is that of the point before the last step, so this step must be short in absolute terms too.
 COEFFICIENT_TOLERANCE = 0.05
+#: Squared relative residuals, in the Newton steps and for the covariance.
 SOLVER_TOLERANCE = 0.01
-COVARIANCE_TOLERANCE = 1e-4
+COVARIANCE_TOLERANCE = 3e-4
 #: The covariance is solved for in single precision, unless a node's data outweigh its prior by more than this.
 MAX_SINGLE_WEIGHT = 1e4
 
@@ -103,7 +104,7 @@ def find_mode(model: Model, gene: Gene, start: Floats, start_psi: Floats) -> Mod
 
 @subkernel
 def _newton_step(model: Model, derivatives: Derivatives, tau: float, pull: Floats, solved: Floats) -> _Step:
-    """Eliminate the intercepts and psi with one block solve: for the shared coefficients, the gradient and the probes."""
+    """Eliminate the intercepts and psi with one solve, for the shared coefficients, the gradient and the probes."""
     system, rhs, response = _without_intercepts(model, derivatives, tau, pull)
     (n_nodes, n_columns), n_own, information = rhs.shape, len(response), system.information
     n = len(derivatives.score) - n_own
@@ -123,7 +124,7 @@ def _newton_step(model: Model, derivatives: Derivatives, tau: float, pull: Float
     for first in range(0, n_columns, LANES):
         for node in range(n_nodes):
             store(weighted, node, first, information[node] * load(solved, node, first))
-            # Adding the residual makes the error of rhs' inverse(H) rhs second order, and keeps the complement positive.
+            # Adding the residual makes the error of solved' rhs second order, and keeps the complement positive.
             store(rhs, node, first, load(rhs, node, first) + load(residual, node, first))
         to_intercepts(system, solved, first, taken)
         subtract_intercepts(system, taken, first, weighted)
@@ -136,14 +137,14 @@ def _newton_step(model: Model, derivatives: Derivatives, tau: float, pull: Float
         for column in range(n + 1):
             explained[row, column] += (by_field[row, column] + by_field[column, row]) / 2
 
-    schur, score = np.empty((n, n)), np.empty(n)
+    schur, score = np.zeros((n, n)), np.zeros(n)
     for row in range(n):
         score[row] = derivatives.score[n_own + row] - explained[row, n]
         for column in range(n):
             schur[row, column] = derivatives.information[n_own + row, column] - explained[row, column]
     covariance = _invert(schur)
 
-    change, psi_change = np.zeros(n_own + n), np.empty(n_nodes)
+    change, psi_change = np.zeros(n_own + n), np.zeros(n_nodes)
     shared, squared_length, absorbed = change[n_own:], explained[n, n], 0.0
     for row in range(n):
         for column in range(n):
@@ -153,6 +154,7 @@ def _newton_step(model: Model, derivatives: Derivatives, tau: float, pull: Float
     _substitute(solved, shared, psi_change)
     _substitute(response, shared, change)
 
+    # The probes give the trace of inverse(system) times the data's part of it. The residual removes most of its error.
     freedom = squared_freedom = -absorbed
     for node in range(n_nodes):
         for column in range(n + 1, n_columns):
@@ -173,7 +175,7 @@ def _without_intercepts(
     """
     coupling, border, information = derivatives.coupling, derivatives.information, derivatives.field_information
     (n_nodes, n_columns), n_own = coupling.shape, len(derivatives.own_information)
-    n, own_variance = len(border) - n_own, np.empty(n_own)
+    n, own_variance = len(border) - n_own, np.zeros(n_own)
     for row in range(n_own):
         own_variance[row], border[row, n] = 1 / derivatives.own_information[row], derivatives.score[row]
     system = System(model.graph, tau, information, model.pairs, derivatives.own_coupling, own_variance)
@@ -186,8 +188,10 @@ def _without_intercepts(
         for probe in range(model.probes.shape[1]):
             coupling[node, n + 1 + probe] = model.probes[node, probe] * root
             fields[node, n + 1 + probe] = model.probes[node, probe] / root
-    rhs, response = coupling.copy(), lines(n_own, n_columns, coupling.dtype)
+    rhs, response = lines(n_nodes, n_columns, coupling.dtype), lines(n_own, n_columns, coupling.dtype)
     for first in range(0, n_columns, LANES):
+        for node in range(n_nodes):
+            store(rhs, node, first, load(coupling, node, first))
         to_intercepts(system, fields, first, response)
         for row in range(n_own):
             store(response, row, first, load(response, row, first) + own_variance[row] * load(border, row, first))
@@ -205,7 +209,7 @@ def _substitute(solved: Floats, shared: Floats, change: Floats) -> None:
         change[row] = value
 
 
-@subkernel
+@inlined
 def _covariance(step: _Step) -> Floats:
     """Return the coefficients' covariance.
 
@@ -244,7 +248,7 @@ def _covariance(step: _Step) -> Floats:
 
 @subkernel
 def _solve_for_intercepts(system: System, residual: Floats, dtype: Any, covariance: Floats, response: Floats) -> None:
-    """Write the ``covariance`` that psi gives the intercepts, and the error that ``residual`` left in their response."""
+    """Write the ``covariance`` that psi gives the intercepts, and correct their ``response`` for the ``residual``."""
     n_lanes, n_nodes, n_own = LINE_BYTES // lines(0, 0, dtype).itemsize, len(residual), len(system.own_variance)
     for first in range(0, n_own, n_lanes):
         intercepts, error = lines(n_own, n_lanes, dtype), lines(len(response), n_lanes, dtype)
@@ -283,7 +287,7 @@ def _invert(matrix: Floats) -> Floats:
     Only the log size, which comes last, can make the matrix indefinite; that happens far from the mode.
     """
     n = len(matrix)
-    row_copy = np.empty(n)
+    row_copy = np.zeros(n)
     for pivot in range(n):
         value = matrix[pivot, pivot]
         if pivot == n - 1:
@@ -310,7 +314,7 @@ def _largest(values: Floats) -> float:
 
 @subkernel
 def _moved(start: Floats, direction: Floats, scale: float) -> Floats:
-    moved = start.copy()
+    moved = np.zeros(len(start))
     for index in range(len(moved)):
-        moved[index] += scale * direction[index]
+        moved[index] = start[index] + scale * direction[index]
     return moved

@@ -86,8 +86,9 @@ class Derivatives(NamedTuple):
 @subkernel
 def total_field(model: Model, coefficients: Floats, psi: Floats) -> Floats:
     """Trend plus psi."""
-    field = psi.copy()
+    field = np.zeros(len(psi))
     for node in range(len(field)):
+        field[node] = psi[node]
         for feature in range(model.trend.shape[1]):
             field[node] += model.trend[node, feature] * coefficients[2 * model.n_samples + feature]
     return field
@@ -222,7 +223,7 @@ def _add_trend(model: Model, out: Derivatives) -> None:
 
 @subkernel
 def _add_gaussian_prior(precision: Floats, mean: Floats, coefficients: Floats, out: Derivatives) -> float:
-    """Only the diagonal enters the information. The rest, 1e-4 between the published intercepts, moves the mode."""
+    """Add the prior. The information omits its only terms off the diagonal: 1e-4, between published intercepts."""
     value, n_own = 0.0, len(out.own_information)
     for row in range(len(mean)):
         pull = 0.0

@@ -21,6 +21,7 @@ def fit_genes(
     own: Floats,
     ratios: Floats,
     subject: Ints,
+    n_subjects: int,
     relative: Floats,
     s2: Floats,
     log_likelihood: Floats,
@@ -35,7 +36,7 @@ def fit_genes(
     # Cross-products of the design's columns and the effects. Eliminating the former leaves the residual sum of squares.
     size = n_terms + 1
     products, unpaired, row = np.empty((size, size, n_grid)), np.empty((size, size, n_grid)), np.empty(size + n_own)
-    by_subject, precision = np.empty((subject.max() + 1, n_own, size + n_own, n_grid)), np.empty(n_grid)
+    by_subject, precision = np.empty((n_subjects, n_own, size + n_own, n_grid)), np.empty(n_grid)
     factors = np.empty((n_samples + len(by_subject) * n_own + n_terms, n_grid))
 
     for gene in range(len(effects)):
@@ -103,8 +104,11 @@ def _share_within_subjects(products: Floats, by_subject: Floats, ratios: Floats,
     Writes the factors of the determinant, and returns their number.
     """
     size, n_grid, n_factors = len(products), len(s2), 0
-    work, shrinkage = np.empty_like(by_subject[0]), np.empty(n_grid)
-    for subject in range(len(by_subject) if ratios.any() else 0):
+    work, shrinkage = np.empty(by_subject.shape[1:]), np.empty(n_grid)
+    shared = False
+    for ratio in ratios:
+        shared |= ratio != 0
+    for subject in range(len(by_subject) if shared else 0):
         _copy(by_subject[subject], work)
         for column in range(len(ratios)):
             if ratios[column] == 0:

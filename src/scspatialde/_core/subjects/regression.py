@@ -97,6 +97,8 @@ def fit_grid(
     effects, noise, matrix, contrasts, own, by_column = (
         np.array(x, np.float64, order="C") for x in (effects, noise, design.matrix, design.contrasts, own, by_column)
     )
-    subject = np.unique(design.subject, return_inverse=True)[1]
-    fit_genes(effects, noise, matrix, contrasts, own, by_column, subject, relative, np.exp(log_variances), *fit)
+    labels, subject = np.unique(design.subject, return_inverse=True)
+    fit_genes(
+        effects, noise, matrix, contrasts, own, by_column, subject, len(labels), relative, np.exp(log_variances), *fit
+    )
     return fit

@@ -29,7 +29,7 @@ def kernel(function: Function) -> Function:
 
 def subkernel(function: Function) -> Function:
     """Compile a function only into the kernels that call it, which saves the time of compiling a way in from Python."""
-    return cast("Function", register_jitable(**OPTIONS)(function))
+    return register_jitable(**OPTIONS)(function)
 
 
 def inlined(function: Function) -> Function:

@@ -28,7 +28,7 @@ TAU_TOLERANCE = 0.05
 #: The covariance is that of the point before the last step, so this step must be short in absolute terms too.
 COEFFICIENT_TOLERANCE = 0.05
 #: Squared relative residuals, in the Newton steps and for the covariance.
-SOLVER_TOLERANCE = 0.01
+SOLVER_TOLERANCE = 0.003
 COVARIANCE_TOLERANCE = 3e-4
 #: The covariance is solved for in single precision, unless a node's data outweigh its prior by more than this.
 MAX_SINGLE_WEIGHT = 1e4

@@ -12,21 +12,25 @@ import numba
 from numba.core import event
 from tqdm import tqdm
 
-#: Of the fast-math flags, only those that keep NaN and infinity.
-OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
+#: Only the fast-math flags that keep NaN and infinity.
+OPTIONS: dict[str, Any] = {
+    "fastmath": {"contract", "reassoc", "nsz", "arcp"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 NOTICE = "scspatialde is compiling. Each tool does so once after installing, for up to half a minute."
 
 
 def compile_lazily(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return the function, to be compiled or loaded at its first call."""
     try:
-        return numba.njit(cache=True, **OPTIONS)(function)
+        return numba.njit(cache=True, nogil=True, **OPTIONS)(function)
     except RuntimeError:  # Neither the package's folder nor the user's home can be written to, as in many containers.
         settings: Any = numba.config
         folder, usual = _private_folder(), settings.CACHE_DIR
         settings.CACHE_DIR = folder or ""
         try:
-            return numba.njit(cache=folder is not None, **OPTIONS)(function)
+            return numba.njit(cache=folder is not None, nogil=True, **OPTIONS)(function)
         finally:
             settings.CACHE_DIR = usual
 

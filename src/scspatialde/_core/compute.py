@@ -6,9 +6,11 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar, cast
 
+import numba
+from numba.extending import register_jitable
 from tqdm import tqdm
 
-from .compiler import compile_lazily
+from .compiler import OPTIONS, compile_lazily
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Task = TypeVar("Task")
@@ -18,6 +20,16 @@ Result = TypeVar("Result")
 def kernel(function: Function) -> Function:
     """Compile a function that releases the GIL."""
     return cast("Function", compile_lazily(function))
+
+
+def subkernel(function: Function) -> Function:
+    """Compile a function only into the kernels that call it, which saves the time of compiling a way in from Python."""
+    return register_jitable(**OPTIONS)(function)
+
+
+def inlined(function: Function) -> Function:
+    """Paste a function into the kernel that calls it. Each level of calls compiles all that is below it once more."""
+    return cast("Function", numba.njit(inline="always", **OPTIONS)(function))
 
 
 def blocks(n_items: int, size: int) -> list[slice]:

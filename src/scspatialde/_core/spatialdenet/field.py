@@ -1,19 +1,22 @@
 """The Markov random field's precision matrix, and linear solves with it.
 
 A nearest-neighbour graph in several dimensions fills in under Cholesky, so systems are solved by conjugate gradients.
+The samples' intercepts are eliminated from them: each touches few nodes, and no other intercept.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from ..compute import kernel
+from ..compute import subkernel
 from ..types import Floats, Ints
+from .lanes import LINE_BYTES, above, any_above, lines, load, store
 
 MAX_ITERATIONS = 200
+TINY = 1e-30
 
 
 class Laplacian(NamedTuple):
@@ -28,6 +31,38 @@ class Laplacian(NamedTuple):
     degree: Floats
     component: Ints
     n_components: int
+    #: The nodes in the order of their components, and where each of those starts.
+    members: NDArray[np.uint32]
+    starts: NDArray[np.uint32]
+
+
+class Pairs(NamedTuple):
+    """The nodes and samples that share cells, in the order of the samples."""
+
+    node: NDArray[np.uint32]
+    #: Where each sample's pairs start.
+    starts: NDArray[np.uint32]
+    #: The pair that each patch belongs to.
+    of_patch: Ints
+
+
+class System(NamedTuple):
+    """The matrix ``diag(information) + tau * Q - C @ diag(own_variance) @ C.T``, where C is nodes by intercepts."""
+
+    graph: Laplacian
+    tau: float
+    information: Floats
+    pairs: Pairs
+    #: The entries of C: pairs by the two parts.
+    coupling: Floats
+    #: One an intercept: those of the first part, and then those of the second.
+    own_variance: Floats
+
+
+def pair_up(node: Ints, sample: Ints) -> Pairs:
+    """Find the pairs from each patch's node and sample."""
+    _, member, of_patch = np.unique(sample * (node.max() + 1) + node, return_index=True, return_inverse=True)
+    return Pairs(node[member].astype(np.uint32), _starts(sample[member]), of_patch)
 
 
 def laplacian(links: csr_array) -> Laplacian:
@@ -45,10 +80,16 @@ def laplacian(links: csr_array) -> Laplacian:
         np.asarray(links.sum(axis=1), dtype=np.float64),
         component.astype(np.int64),
         int(n_components),
+        np.argsort(component, kind="stable").astype(np.uint32),
+        _starts(component),
     )
 
 
-@kernel
+def _starts(labels: Ints) -> NDArray[np.uint32]:
+    return np.append(0, np.cumsum(np.bincount(labels))).astype(np.uint32)
+
+
+@subkernel
 def roughness(graph: Laplacian, field: Floats, gradient: Floats) -> float:
     """Write ``Q @ field`` to ``gradient``, and return ``field @ Q @ field``."""
     total = 0.0
@@ -61,87 +102,100 @@ def roughness(graph: Laplacian, field: Floats, gradient: Floats) -> float:
     return total
 
 
-@kernel
-def solve(graph: Laplacian, tau: float, information: Floats, rhs: Floats, x: Floats, tolerance: Floats) -> Floats:
-    """Improve ``x`` towards the zero-sum solution of ``(diag(information) + tau * Q) @ x = rhs``; return the residual.
+@subkernel
+def to_intercepts(system: System, x: Floats, first: int, out: Floats) -> None:
+    """Write ``own_variance * (C.T @ x)`` to ``out``, in the line of columns from ``first``."""
+    node, starts, coupling, n_samples = system.pairs.node, system.pairs.starts, system.coupling, len(out) // 2
+    for sample in range(n_samples):
+        a = b = 0.0 * load(out, sample, first)
+        for pair in range(np.uint64(starts[sample]), np.uint64(starts[sample + 1])):
+            line = load(x, node[pair], first)
+            a += coupling[pair, 0] * line
+            b += coupling[pair, 1] * line
+        store(out, sample, first, system.own_variance[sample] * a)
+        store(out, n_samples + sample, first, system.own_variance[n_samples + sample] * b)
 
-    The columns are separate problems that advance together, which lets the inner loops vectorise. Each must reach its
-    ``tolerance``, a squared residual relative to its right-hand side.
+
+@subkernel
+def subtract_intercepts(system: System, intercepts: Floats, first: int, out: Floats) -> None:
+    """Subtract ``C @ intercepts`` from ``out``, in the line of columns from ``first``."""
+    node, starts, coupling, n_samples = system.pairs.node, system.pairs.starts, system.coupling, len(intercepts) // 2
+    for sample in range(n_samples):
+        a, b = load(intercepts, sample, first), load(intercepts, n_samples + sample, first)
+        for pair in range(np.uint64(starts[sample]), np.uint64(starts[sample + 1])):
+            store(out, node[pair], first, load(out, node[pair], first) - coupling[pair, 0] * a - coupling[pair, 1] * b)
+
+
+@subkernel
+def solve(system: System, rhs: Floats, x: Floats, tolerance: float) -> Floats:
+    """Improve ``x`` towards the zero-sum solution of ``system @ x = rhs``; return the residual.
+
+    The columns are separate problems, and those of a line advance together. Each must reach the ``tolerance``, a
+    squared residual relative to its right-hand side. Single precision will do, and is twice as fast.
     """
-    n_nodes, n_columns = rhs.shape
-    diagonal, inverse = np.empty(n_nodes), np.empty(n_nodes)
-    residual, direction, product = np.empty(rhs.shape), np.zeros(rhs.shape), np.empty(rhs.shape)
-    target, previous, ratio = np.zeros(n_columns), np.ones(n_columns), np.zeros(n_columns)
+    (n_nodes, n_columns), graph = rhs.shape, system.graph
+    residual, direction = lines(n_nodes, n_columns, rhs.dtype), lines(n_nodes, n_columns, rhs.dtype)
+    product, intercepts = lines(n_nodes, n_columns, rhs.dtype), lines(len(system.own_variance), n_columns, rhs.dtype)
+    inverse = np.zeros(n_nodes)
     for node in range(n_nodes):
-        diagonal[node] = information[node] + tau * graph.degree[node]
-        inverse[node] = 1 / (diagonal[node] + 1e-12)
+        inverse[node] = 1 / (system.information[node] + system.tau * graph.degree[node] + 1e-12)
 
-    _multiply(graph, tau, diagonal, x, product)
-    for node in range(n_nodes):
-        for column in range(n_columns):
-            residual[node, column] = rhs[node, column] - product[node, column]
-            target[column] += tolerance[column] * inverse[node] * rhs[node, column] ** 2
+    for first in range(0, n_columns, LINE_BYTES // rhs.itemsize):
+        _multiply(system, x, first, intercepts, product)
+        target = previous = zero = 0.0 * load(rhs, 0, first)
+        for node in range(n_nodes):
+            line = load(rhs, node, first)
+            store(residual, node, first, line - load(product, node, first))
+            target += tolerance * inverse[node] * line * line
 
-    for iteration in range(MAX_ITERATIONS):
-        size = _project(graph, inverse, residual)
-        done = iteration > 0
-        for column in range(n_columns):
-            done &= size[column] <= target[column] + 1e-20
-            ratio[column] = size[column] / previous[column] if previous[column] > 1e-30 else 0.0
-            previous[column] = size[column]
-        if done:
-            break
-        for node in range(n_nodes):
-            scale = inverse[node]
-            for column in range(n_columns):
-                direction[node, column] = scale * residual[node, column] + ratio[column] * direction[node, column]
-        curvature = _multiply(graph, tau, diagonal, direction, product)
-        for column in range(n_columns):
-            ratio[column] = size[column] / curvature[column] if size[column] > 1e-30 else 0.0
-        for node in range(n_nodes):
-            for column in range(n_columns):
-                x[node, column] += ratio[column] * direction[node, column]
-                residual[node, column] -= ratio[column] * product[node, column]
+        for iteration in range(MAX_ITERATIONS):
+            # A column that is far ahead of the others rests, before rounding is all that it has left.
+            size = above(_project(graph, inverse, residual, first), TINY + 1e-5 * target)
+            if iteration > 0 and not any_above(size, 1e-20 + target):
+                break
+            ratio = size / (TINY + previous) if iteration > 0 else zero
+            for node in range(n_nodes):
+                line = inverse[node] * load(residual, node, first) + ratio * load(direction, node, first)
+                store(direction, node, first, line)
+            _multiply(system, direction, first, intercepts, product)
+            curvature = zero
+            for node in range(n_nodes):
+                curvature += load(direction, node, first) * load(product, node, first)
+            ratio, previous = size / (TINY + curvature), size
+            for node in range(n_nodes):
+                store(x, node, first, load(x, node, first) + ratio * load(direction, node, first))
+                store(residual, node, first, load(residual, node, first) - ratio * load(product, node, first))
     return residual
 
 
-@kernel
-def _multiply(graph: Laplacian, tau: float, diagonal: Floats, x: Floats, product: Floats) -> Floats:
-    """Write the system's matrix times ``x`` to ``product``, and return each column's ``x @ product``."""
-    n_nodes, n_columns = x.shape
-    quadratic = np.zeros(n_columns)
-    indptr, indices, weights = graph.indptr, graph.indices, graph.weights
-    for node in range(n_nodes):
-        own = diagonal[node]
-        for column in range(n_columns):
-            product[node, column] = own * x[node, column]
+@subkernel
+def _multiply(system: System, x: Floats, first: int, intercepts: Floats, product: Floats) -> None:
+    """Write the system's matrix times a line of ``x`` to ``product``. ``intercepts`` is space to work in."""
+    indptr, indices, weights, degree = system.graph[:4]
+    for node in range(len(x)):
+        own = load(x, node, first)
+        total = degree[node] * own
         for edge in range(indptr[node], indptr[node + 1], 4):
-            i, j, k, m = indices[edge], indices[edge + 1], indices[edge + 2], indices[edge + 3]
-            wi, wj, wk, wm = weights[edge], weights[edge + 1], weights[edge + 2], weights[edge + 3]
-            for column in range(n_columns):
-                linked = wi * x[i, column] + wj * x[j, column] + wk * x[k, column] + wm * x[m, column]
-                product[node, column] -= tau * linked
-        for column in range(n_columns):
-            quadratic[column] += x[node, column] * product[node, column]
-    return quadratic
+            i, j, k, m = np.uint64(edge), np.uint64(edge + 1), np.uint64(edge + 2), np.uint64(edge + 3)
+            linked = weights[i] * load(x, indices[i], first) + weights[j] * load(x, indices[j], first)
+            total -= linked + weights[k] * load(x, indices[k], first) + weights[m] * load(x, indices[m], first)
+        store(product, node, first, system.information[node] * own + system.tau * total)
+    to_intercepts(system, x, first, intercepts)
+    subtract_intercepts(system, intercepts, first, product)
 
 
-@kernel
-def _project(graph: Laplacian, inverse: Floats, residual: Floats) -> Floats:
-    """Remove the part of the residual that the zero-sum constraints absorb; return its scaled squared norms."""
-    n_nodes, n_columns = residual.shape
-    sums, mass = np.zeros((graph.n_components, n_columns)), np.zeros(graph.n_components)
-    for node in range(n_nodes):
-        component, scale = graph.component[node], inverse[node]
-        mass[component] += scale
-        for column in range(n_columns):
-            sums[component, column] += scale * residual[node, column]
-    size = np.zeros(n_columns)
-    for node in range(n_nodes):
-        component, scale = graph.component[node], inverse[node]
-        share = 1 / mass[component]
-        for column in range(n_columns):
-            value = residual[node, column] - share * sums[component, column]
-            residual[node, column] = value
-            size[column] += scale * value**2
+@subkernel
+def _project(graph: Laplacian, inverse: Floats, residual: Floats, first: int) -> Any:
+    """Remove the part of the residual that the zero-sum constraints absorb; return its line of scaled squared norms."""
+    size = zero = 0.0 * load(residual, 0, first)
+    for component in range(graph.n_components):
+        nodes, total, mass = graph.members[graph.starts[component] : graph.starts[component + 1]], zero, 0.0
+        for node in nodes:
+            total += inverse[node] * load(residual, node, first)
+            mass += inverse[node]
+        mean = 1 / mass * total
+        for node in nodes:
+            line = load(residual, node, first) - mean
+            store(residual, node, first, line)
+            size += inverse[node] * line * line
     return size

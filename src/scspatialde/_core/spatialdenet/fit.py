@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..cluster import Workers, spread_genes
-from ..compute import blocks, kernel
+from ..compute import blocks, kernel, subkernel
 from ..counts import MIN_CELLS, indicator
 from ..subjects.rates import excess_variance
 from ..tiles import Matrix
@@ -22,8 +22,10 @@ from .start import Start, rough_values
 OVERALL, ACTIVATION, COUNT = range(3)
 MAX_BLOCK_GENES = 256
 MAX_BLOCK_BYTES = 2**26
-#: Genes times nodes times coefficients: a few seconds, so that progress shows and an interrupt is answered.
-MAX_BLOCK_WORK = 2**23
+#: Genes times nodes times samples: a few seconds, so that progress shows and an interrupt is answered.
+MAX_BLOCK_WORK = 2**26
+#: What does not grow with the samples costs as much as this many do.
+OVERHEAD_SAMPLES = 128
 
 #: Genes by nodes; NaN for a gene that was not fitted.
 Field = NDArray[np.float32]
@@ -64,11 +66,12 @@ def fit_genes(counts: Matrix, spread: Interpolation, model: Model, workers: Work
     size = min(
         MAX_BLOCK_GENES,
         MAX_BLOCK_BYTES // (16 * N_KNOTS * n_patches),
-        MAX_BLOCK_WORK // (len(model.trend) * len(model.priors.precision)),
-        math.ceil(n_genes / workers.slots),
+        MAX_BLOCK_WORK // (len(model.trend) * (model.n_samples + OVERHEAD_SAMPLES)),
     )
+    # As many blocks for each thread, so that none waits at the end.
+    n_blocks = math.ceil(n_genes / max(size, 1) / (slots := workers.slots)) * slots
     gather = partial(sum_genes, counts, spread=spread, n_patches=n_patches, lognormal=model.lognormal)
-    parts, columns = blocks(n_genes, max(size, 1)), list[np.ndarray]()
+    parts, columns = blocks(n_genes, math.ceil(n_genes / n_blocks)), list[np.ndarray]()
     # Filled as the blocks come, because joining them would hold the covariances twice.
     for genes, (fits, field) in spread_genes(partial(fit_block, model=model), gather, parts, workers, label):
         columns = columns or [np.empty((n_genes, *each.shape[1:]), each.dtype) for each in (*fits, field)]
@@ -98,7 +101,11 @@ def fit_block(sums: GeneSums, model: Model) -> tuple[Fits, Field]:
         converged=np.zeros(n_genes, dtype=bool),
     )
     field, factor = np.zeros((n_genes, n_nodes)), np.ones((n_genes, len(cells)))
-    _fit_each(model, sums, np.flatnonzero(fits.expressed), rough_values(model, sums), fits, field, factor)
+    # Another memory layout would be compiled anew.
+    fits = Fits._make(np.ascontiguousarray(column) for column in fits)
+    detected, response = (np.ascontiguousarray(x.swapaxes(0, 1)) for x in (sums.detected, sums.response))
+    start, chosen = rough_values(model, sums), np.flatnonzero(fits.expressed)
+    _fit_each(model, detected, response, sums.histogram, chosen, start, fits, field, factor)
 
     share = cells @ indicator(patches.node, n_nodes) / cells.sum()
     fits.field_sd[:] = np.sqrt((field - (field * share).sum(axis=1, keepdims=True)) ** 2 @ share)
@@ -116,7 +123,15 @@ def fit_block(sums: GeneSums, model: Model) -> tuple[Fits, Field]:
 
 @kernel
 def _fit_each(
-    model: Model, sums: GeneSums, chosen: Ints, start: Start, fits: Fits, fields: Floats, factor: Floats
+    model: Model,
+    detected: Floats,
+    response: Floats,
+    histogram: Floats,
+    chosen: Ints,
+    start: Start,
+    fits: Fits,
+    fields: Floats,
+    factor: Floats,
 ) -> None:
     """Fill ``fits``, the fields, and the ``factor`` by which the field and the covariates scale each patch."""
     n, patches = model.n_samples, model.patches
@@ -126,8 +141,7 @@ def _fit_each(
             depth[sample] += patches.cells[patch, knot] * math.exp(patches.log_depth[patch, knot])
 
     for index in chosen:
-        detected, response = sums.detected[:, index].copy(), sums.response[:, index].copy()
-        gene = Gene(detected, response, sums.histogram[index], start.prior_mean[index], start.loadings[index])
+        gene = Gene(detected[index], response[index], histogram[index], start.prior_mean[index], start.loadings[index])
         mode = find_mode(model, gene, start.coefficients[index], start.psi[index])
         if not mode.converged:
             continue
@@ -139,33 +153,38 @@ def _fit_each(
         )
         for node in range(len(field)):
             fields[index, node] = field[node]
-        offsets = by_covariates.copy()
+        offsets = np.zeros(by_covariates.shape)
         for patch, node in enumerate(patches.node):
             for part in range(2):
-                offsets[patch, part] += gene.loadings[part] * field[node]
+                offsets[patch, part] = by_covariates[patch, part] + gene.loadings[part] * field[node]
 
-        gradient = np.zeros((n, len(mode.coefficients)))
+        gradient = np.zeros((n, 3))
         overall_effects(model, mode.coefficients, offsets, fits.effects[index, OVERALL], gradient)
         _keep_effects(mode, gradient, fits.effects[index], fits.own_variances[index], fits.covariances[index])
         for patch, a in enumerate(patches.sample):
-            covariates = gradient[a, a] * by_covariates[patch, 0] + gradient[a, n + a] * by_covariates[patch, 1]
+            covariates = gradient[a, 0] * by_covariates[patch, 0] + gradient[a, 1] * by_covariates[patch, 1]
             factor[index, patch] = math.exp(field[patches.node[patch]] + covariates)
         if model.lognormal:
             for a, total in enumerate(fitted_intensities(model, mode.coefficients, offsets)):
                 fits.adjustment[index, a] = math.log(total / depth[a]) - fits.effects[index, OVERALL, a]
 
 
-@kernel
+@subkernel
 def _keep_effects(mode: Mode, gradient: Floats, effects: Floats, own: Floats, covariances: np.ndarray) -> None:
     """Fill one gene's rows of ``Fits``. ``gradient`` is that of the overall effects."""
-    n = len(gradient)
-    overall = np.dot(np.dot(gradient, mode.covariance), gradient.T)
+    n, covariance = len(gradient), mode.covariance
+    with_overall = np.zeros(len(covariance))
     for row in range(n):
+        by_a, by_b, by_size = gradient[row, 0], gradient[row, 1], gradient[row, 2]
+        for column in range(len(covariance)):
+            by_intercepts = by_a * covariance[row, column] + by_b * covariance[n + row, column]
+            with_overall[column] = by_intercepts + by_size * covariance[LOG_SIZE, column]
         own_a, own_b = mode.own_variance[row], mode.own_variance[n + row]
         own[ACTIVATION, row], own[COUNT, row] = own_a, own_b
-        own[OVERALL, row] = gradient[row, row] ** 2 * own_a + gradient[row, n + row] ** 2 * own_b
+        own[OVERALL, row] = by_a**2 * own_a + by_b**2 * own_b
         effects[ACTIVATION, row], effects[COUNT, row] = mode.coefficients[row], mode.coefficients[n + row]
         for column in range(n):
-            covariances[OVERALL, row, column] = overall[row, column]
-            covariances[ACTIVATION, row, column] = mode.covariance[row, column]
-            covariances[COUNT, row, column] = mode.covariance[n + row, n + column]
+            by_intercepts = gradient[column, 0] * with_overall[column] + gradient[column, 1] * with_overall[n + column]
+            covariances[OVERALL, row, column] = by_intercepts + gradient[column, 2] * with_overall[LOG_SIZE]
+            covariances[ACTIVATION, row, column] = covariance[row, column]
+            covariances[COUNT, row, column] = covariance[n + row, n + column]

@@ -5,9 +5,8 @@ from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 
 from ..types import Floats
-from .field import laplacian
+from .field import laplacian, pair_up
 from .knots import Patches
-from .laplace import LANES
 from .model import Model, Priors
 
 #: P(tau ** -0.5 > 1) = 0.01.
@@ -34,7 +33,8 @@ def default_model(
     priors = Priors(precision, True, SIZE_RATE, FIELD_RATE)
     probes = _probes(len(features), len(precision), rng)
     trend, by_depth = np.ascontiguousarray(features), float(not lognormal)
-    return Model(patches, n_samples, laplacian(links), trend, by_depth, priors, probes, lognormal)
+    pairs = pair_up(patches.node, patches.sample)
+    return Model(patches, pairs, n_samples, laplacian(links), trend, by_depth, priors, probes, lognormal)
 
 
 def published_model(patches: Patches, links: csr_array, lognormal: bool, rng: np.random.Generator) -> Model:
@@ -47,12 +47,16 @@ def published_model(patches: Patches, links: csr_array, lognormal: bool, rng: np
     slopes = np.eye(2 * patches.covariates.shape[1]) / PUBLISHED_VARIANCE
     priors = Priors(block_diag(part, part, slopes, 1.0, 0.0), False, PUBLISHED_SIZE_RATE, FIELD_RATE)
     probes = _probes(n_nodes, len(priors.precision), rng)
-    return Model(patches, n_conditions, laplacian(links), np.zeros((n_nodes, 0)), 0.0, priors, probes, lognormal)
+    pairs = pair_up(patches.node, patches.sample)
+    return Model(patches, pairs, n_conditions, laplacian(links), np.zeros((n_nodes, 0)), 0.0, priors, probes, lognormal)
 
 
 def _probes(n_nodes: int, n_coefficients: int, rng: np.random.Generator) -> Floats:
-    """Random signs for Hutchinson's trace estimate: as many as fill the solver's columns, the same for every gene."""
+    """Random signs for Hutchinson's trace estimate, the same for every gene.
+
+    Any number from 4 to 11 would do. This rule is kept so that a seed goes on giving the same probes.
+    """
     if n_nodes <= MAX_EXACT_NODES:
         return np.eye(n_nodes)
-    n_probes = MIN_PROBES + -(n_coefficients + 1 + MIN_PROBES) % LANES
+    n_probes = MIN_PROBES + -(n_coefficients + 1 + MIN_PROBES) % 8
     return rng.choice([-1.0, 1.0], (n_nodes, n_probes)) / np.sqrt(n_probes)

@@ -5,7 +5,7 @@ The innermost loops run over the grid's variances, so that they are vectorised.
 
 import numpy as np
 
-from ..compute import kernel
+from ..compute import kernel, subkernel
 from ..types import Floats, Ints
 
 #: Logs are slow, so one is taken of the product of this many factors, which cannot yet overflow.
@@ -21,6 +21,7 @@ def fit_genes(
     own: Floats,
     ratios: Floats,
     subject: Ints,
+    n_subjects: int,
     relative: Floats,
     s2: Floats,
     log_likelihood: Floats,
@@ -35,7 +36,7 @@ def fit_genes(
     # Cross-products of the design's columns and the effects. Eliminating the former leaves the residual sum of squares.
     size = n_terms + 1
     products, unpaired, row = np.empty((size, size, n_grid)), np.empty((size, size, n_grid)), np.empty(size + n_own)
-    by_subject, precision = np.empty((subject.max() + 1, n_own, size + n_own, n_grid)), np.empty(n_grid)
+    by_subject, precision = np.empty((n_subjects, n_own, size + n_own, n_grid)), np.empty(n_grid)
     factors = np.empty((n_samples + len(by_subject) * n_own + n_terms, n_grid))
 
     for gene in range(len(effects)):
@@ -68,14 +69,14 @@ def fit_genes(
             _solve_contrasts(products, contrasts, estimate[gene, index], variance[gene, index])
 
 
-@kernel
+@subkernel
 def _add(target: Floats, factor: float, values: Floats) -> None:
     if factor != 0:
         for point in range(len(target)):
             target[point] += factor * values[point]
 
 
-@kernel
+@subkernel
 def _copy(source: Floats, target: Floats) -> None:
     """Several times as fast as assigning a slice."""
     source, target = source.ravel(), target.ravel()
@@ -83,7 +84,7 @@ def _copy(source: Floats, target: Floats) -> None:
         target[position] = source[position]
 
 
-@kernel
+@subkernel
 def _log_product(factors: Floats) -> Floats:
     total, product = np.zeros(factors.shape[1]), np.ones(factors.shape[1])
     for row in range(len(factors)):
@@ -96,15 +97,18 @@ def _log_product(factors: Floats) -> Floats:
     return total
 
 
-@kernel
+@subkernel
 def _share_within_subjects(products: Floats, by_subject: Floats, ratios: Floats, s2: Floats, factors: Floats) -> int:
     """Add the variances that a subject's samples share, by the Sherman-Morrison formula.
 
     Writes the factors of the determinant, and returns their number.
     """
     size, n_grid, n_factors = len(products), len(s2), 0
-    work, shrinkage = np.empty_like(by_subject[0]), np.empty(n_grid)
-    for subject in range(len(by_subject) if ratios.any() else 0):
+    work, shrinkage = np.empty(by_subject.shape[1:]), np.empty(n_grid)
+    shared = False
+    for ratio in ratios:
+        shared |= ratio != 0
+    for subject in range(len(by_subject) if shared else 0):
         _copy(by_subject[subject], work)
         for column in range(len(ratios)):
             if ratios[column] == 0:
@@ -125,7 +129,7 @@ def _share_within_subjects(products: Floats, by_subject: Floats, ratios: Floats,
     return n_factors
 
 
-@kernel
+@subkernel
 def _eliminate(products: Floats, pivots: Floats) -> None:
     """Gaussian elimination of all columns but the last, in the lower triangle. The diagonal gets inverted pivots."""
     n_grid = products.shape[2]
@@ -140,7 +144,7 @@ def _eliminate(products: Floats, pivots: Floats) -> None:
                     products[i, j, point] -= pull * products[j, term, point]
 
 
-@kernel
+@subkernel
 def _solve_contrasts(products: Floats, contrasts: Floats, estimate: Floats, variance: Floats) -> None:
     """Carry each contrast through the elimination."""
     n_terms, n_grid = len(products) - 1, products.shape[2]

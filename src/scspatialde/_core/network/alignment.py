@@ -1,9 +1,9 @@
 """Keep a section's mix of regions in its nodes' features, and its subject and condition out of them."""
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
+from ..counts import indicator
 from ..types import Floats, Ints
 
 N_REWEIGHTINGS = 5
@@ -11,6 +11,8 @@ N_REWEIGHTINGS = 5
 N_ALIGNMENT_ROUNDS = 2
 #: Every section is matched to this many others at most.
 MAX_ANCHORS = 32
+#: Matching is taken to leave at least this share of a difference in the sections' mix of regions.
+MIN_MIX_LEFT = 0.25
 
 
 def robust_projection(means: Floats, directions: Floats) -> Floats:
@@ -34,18 +36,35 @@ def robust_projection(means: Floats, directions: Floats) -> Floats:
 
 def align_sections(features: Floats, section: Ints) -> Floats:
     """Shift each section so that its nodes lie on their mutual nearest neighbours in other sections."""
-    n_sections = section.max() + 1
-    for _ in range(N_ALIGNMENT_ROUNDS if n_sections > 1 else 0):
+    if section.max() == 0:
+        return features
+    member, given = indicator(section, section.max() + 1), features
+    for _ in range(N_ALIGNMENT_ROUNDS):
         first, second = _mutual_pairs(features, section)
         gap = features[first] - features[second]
         squared = (gap**2).sum(axis=1)
         weight = 1 / (1 + squared / (np.median(squared) + 1e-12))  # Distant pairs are not the same tissue.
-        member = csr_array((np.ones(len(section)), (np.arange(len(section)), section)))
         pairs = member[first] - member[second]
         # Weighted least squares; the added ones make the shifts sum to zero.
         shifts = np.linalg.solve(((pairs.T * weight) @ pairs).toarray() + 1, (pairs.T * weight) @ gap)
         features = features - shifts[section]
-    return features
+    return features + _lost_mix(given, features, section)[section]
+
+
+def _lost_mix(given: Floats, aligned: Floats, section: Ints) -> Floats:
+    """Return the part of each section's shift that is its mix of regions, sections by components.
+
+    Where nodes are noisy or few, pairs join unlike tissue, and pull the sections together whatever made them differ.
+    That part of the shifts follows the mix that is left. It is about as large a share of the whole mix as the pairs'
+    mismatch is of the variance inside sections, and anything beyond that is a true shift.
+    """
+    member = indicator(section, section.max() + 1)
+    before, mix = (member.T @ each / np.bincount(section)[:, None] for each in (given, aligned))
+    first, second = _mutual_pairs(aligned, section)
+    mismatch = ((aligned[first] - aligned[second]) ** 2).mean(axis=0) / ((aligned - mix[section]).var(axis=0) + 1e-12)
+    shifts, mix = before - mix, mix - mix.mean(axis=0)
+    slope = (shifts * mix).sum(axis=0) / ((mix**2).sum(axis=0) + 1e-12)
+    return np.asarray(mix * np.clip(slope, 0, 1 / np.maximum(1 - mismatch, MIN_MIX_LEFT) - 1))
 
 
 def _mutual_pairs(features: Floats, section: Ints) -> tuple[Ints, Ints]:

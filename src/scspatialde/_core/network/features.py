@@ -11,6 +11,7 @@ DECIMALS = 8
 GENES_PER_COMPONENT = 4
 #: Variance of a log profile that deeper counting does not remove; it keeps abundant genes from outweighing the rest.
 VARIANCE_FLOOR = 0.1
+MAX_OVERFIT = 3.0
 
 
 def plain_components(sums: Floats, n_pcs: int) -> Floats:
@@ -34,10 +35,11 @@ def blind_components(sums: Floats, section: Ints, n_pcs: int) -> Floats:
     directions, singular = _principal_directions(within * np.sqrt(reliability), most)
     if directions.shape[1] == 0:
         return np.zeros((len(sums), 1))
-    directions = directions[:, : _count_above_noise(singular, len(sums) - len(means), profiles.shape[1])]
+    freedom = len(sums) - len(means)
+    directions = directions[:, : _count_above_noise(singular, freedom, profiles.shape[1])]
     # Changed genes also change the totals, and so move all other genes alike. That direction is fitted and dropped.
     projection = robust_projection(means, np.column_stack([directions, uniform]))[:, :-1]
-    features = (means[section] + within) @ projection
+    features = (means @ projection * _overfit(singular, directions.shape[1], freedom))[section] + within @ projection
     return _standardise(align_sections(features, section))
 
 
@@ -72,6 +74,17 @@ def _count_above_noise(singular: Floats, n_rows: int, n_columns: int) -> int:
     rank = min(n_rows, n_columns)
     factor = np.polyval([0.56, -0.95, 1.82, 1.43], rank / max(n_rows, n_columns))
     return max(int((singular > factor * np.median(singular[:rank])).sum()), 1)
+
+
+def _overfit(singular: Floats, n_kept: int, n_rows: int) -> Floats:
+    """Return by what factor the rows that gave the leading directions score higher on them than new rows would.
+
+    The directions lean towards those rows' noise. The sections' means are new rows, so without this factor the field
+    would be fitted on one scale and applied on a smaller one.
+    """
+    kept, noise = singular[:n_kept, None] ** 2, singular[n_kept:] ** 2
+    # The expansion fails for a direction that hardly stands out from the noise.
+    return np.minimum(1 + (noise / np.maximum(kept - noise, 1e-12)).sum(axis=1) / n_rows, MAX_OVERFIT)
 
 
 def _standardise(features: Floats) -> Floats:

@@ -10,10 +10,12 @@ from ..types import Bools, Floats, Ints
 #: The most nodes a section gets, unless the whole study then falls outside ``NODES_PER_STUDY``.
 NODES_PER_SECTION = 36
 NODES_PER_STUDY = (288, 1152)
-#: Fewer nodes than this blur the regions, so a large study keeps them up to a much larger total.
+#: Fewer nodes than this blur the regions, which is worse than noisy nodes. So a small or shallow section keeps them
+#: down to ``FEWEST_CELLS_PER_NODE``, and a large study up to a much larger total.
 RESOLVING_NODES, MAX_RESOLVING_TOTAL = 20, 8000
-MIN_CELLS_PER_NODE = 10
-MIN_COUNTS_PER_NODE = 300
+FEWEST_CELLS_PER_NODE = 2
+#: Further nodes need this much each.
+MIN_CELLS_PER_NODE, MIN_COUNTS_PER_NODE = 10, 300
 
 #: An edge this many times longer than the median bridges a gap in the tissue.
 LONG_EDGE = 10
@@ -22,11 +24,12 @@ MAX_STRAY_SHARE = 0.05
 
 
 def choose_n_nodes(n_cells: Ints, n_counts: Floats) -> Ints:
-    """As many nodes for each section as still have enough cells and counts to say what tissue they are."""
+    """Enough nodes for each section to tell its regions apart, and more if it has the cells and counts for them."""
     total = np.clip(NODES_PER_SECTION * len(n_cells), *NODES_PER_STUDY)
     most = max(max(total, min(RESOLVING_NODES * len(n_cells), MAX_RESOLVING_TOTAL)) // len(n_cells), 1)
     supported = np.minimum(n_cells / MIN_CELLS_PER_NODE, n_counts / MIN_COUNTS_PER_NODE)
-    return np.clip(supported, 1, most).astype(np.int64)
+    needed = np.minimum(n_cells / FEWEST_CELLS_PER_NODE, RESOLVING_NODES)
+    return np.clip(np.maximum(supported, needed), 1, most).astype(np.int64)
 
 
 def cut_section(xy: Floats, edges: Ints, n_nodes: int) -> Ints:

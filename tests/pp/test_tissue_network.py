@@ -119,13 +119,15 @@ def test_nodes_are_free_of_units_and_rotation(study, move):
     assert adjusted_rand_score(before, nodes_of(study)) > 0.98
 
 
-def test_shallow_or_small_sections_get_fewer_nodes():
+def test_shallow_or_small_sections_get_fewer_nodes_but_enough_to_resolve_regions():
     def n_nodes(**settings):
         return nodes_of(ssd.datasets.tissue_study(n_genes=100, **settings)).nunique() / 8
 
     assert n_nodes(n_cells=1000) == pytest.approx(36, abs=1)
-    assert n_nodes(n_cells=100) == pytest.approx(10, abs=1)
-    assert n_nodes(n_cells=1000, mean_count=0.03) == pytest.approx(10, abs=3)
+    assert n_nodes(n_cells=250) == pytest.approx(25, abs=1)
+    assert n_nodes(n_cells=100) == pytest.approx(20, abs=1)
+    assert n_nodes(n_cells=1000, mean_count=0.03) == pytest.approx(20, abs=1)
+    assert n_nodes(n_cells=20) == pytest.approx(10, abs=1)
 
 
 def test_links_join_alike_regions_and_ignore_a_strong_treatment():

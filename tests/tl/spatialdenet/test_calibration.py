@@ -4,15 +4,17 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import calls, run, with_genes
+from helpers import calls, run, thin, with_genes
 
 import scspatialde as ssd
 
 
-def simulate(n_runs, **settings):
+def simulate(n_runs, n_nodes=None, **settings):
     tables = []
     for seed in range(n_runs):
         adata = ssd.datasets.tissue_study(**{"n_cells": 800, "n_genes": 400, "rng": seed} | settings)
+        if n_nodes:
+            ssd.pp.tissue_network(adata, library_key="section", n_nodes=n_nodes)
         tables.append(run(adata).join(adata.var.add_prefix("true_")))
     return pd.concat(tables, ignore_index=True).rename(columns={"true_is_de": "is_de"})
 
@@ -45,6 +47,42 @@ def test_a_difference_of_regions_shows_only_in_the_unadjusted_test():
     table = simulate(3, region_imbalance=2, de_fraction=0)
     assert (table["padj"] < 0.05).sum() <= 1
     assert (table["unadjusted_padj"] < 0.05).sum() > 50
+
+
+@pytest.mark.parametrize(
+    ("settings", "power"),
+    [
+        ({"n_nodes": 4, "region_imbalance": 1.5}, 0.25),
+        ({"n_cells": 40, "n_subjects": 8, "mean_count": 3, "region_imbalance": 1.5}, 0.65),
+        ({"n_cells": 150, "n_subjects": 10, "mean_count": 0.03, "region_imbalance": 2}, 0),
+        ({"mean_count": 0.05, "region_imbalance": 4}, 0),
+    ],
+    ids=["few nodes", "small sections", "shallow sections", "little shared tissue"],
+)
+def test_poorly_resolved_regions_give_no_false_discoveries(settings, power):
+    table = simulate(3, n_genes=300, **settings)
+    true, false = calls(table, table)
+    assert true >= power * table["is_de"].sum()
+    assert false <= 1 + 0.07 * true
+    assert (table.loc[~table["is_de"], "pval"] < 0.05).mean() < 0.065
+
+
+def test_a_faint_region_that_grows_leaves_its_markers_unchanged():
+    markers = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        adata = ssd.datasets.tissue_study(n_subjects=8, n_cells=300, n_genes=200, mean_count=3, de_fraction=0, rng=rng)
+        from_left = (
+            adata.obs.assign(x=adata.obsm["spatial"][:, 0]).groupby("section", observed=True)["x"].rank(pct=True)
+        )
+        inside = from_left < np.where(adata.obs["condition"] == "treated", 0.6, 0.2)
+        log2fc = np.r_[np.resize([1.0, -1.0], 30), np.zeros(170)]
+        thin(adata, inside, log2fc)
+        markers.append(run(adata).assign(sign=log2fc).iloc[:30])
+    markers = pd.concat(markers)
+    assert (markers["unadjusted_log2fc"] * markers["sign"]).mean() > 0.3
+    assert abs((markers["log2fc"] * markers["sign"]).mean()) < 0.07
+    assert (markers["pval"] < 0.05).mean() < 0.12
 
 
 def test_small_panels_hold_their_error_rate():

@@ -17,7 +17,7 @@ def test_spillover_is_flagged_and_true_hits_mostly_are_not():
     adata = ssd.datasets.cell_type_study(n_types=3, n_cells=1200, n_genes=150, expansion=5, leak=0.15, de_fraction=0.1)
     table = run(adata, split_by="cell_type").assign(changes=adata.varm["true_log2fc"].T.to_numpy().ravel() != 0)
     np.testing.assert_allclose(table["padj_across_splits"], stats.false_discovery_control(table["pval"]))
-    hits = table[(table["padj"] < 0.05) & (table["split"] != "type3")]
+    hits = table[(table[["padj", "unadjusted_padj"]] < 0.05).any(axis=1) & (table["split"] != "type3")]
     leaked = hits[~hits["changes"] & (adata.var["marker_of"] == "type3")[hits.index]]
     assert len(leaked) >= 10
     assert leaked["spillover"].mean() >= 0.8

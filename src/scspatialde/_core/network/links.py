@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from ..types import Floats
+from ..types import Floats, Ints
 
 #: A node is foreign to an arm if it is this many times further from it than nine in ten of the arm's nodes are apart.
 FOREIGN_DISTANCE = 2.0
@@ -46,6 +46,22 @@ def tissue_gap(features: Floats, first: Floats, second: Floats) -> float:
         return np.average(features - candidates[KDTree(candidates).query(features)[1]], axis=0, weights=own)
 
     return float(np.linalg.norm(mean_offset(first, second) - mean_offset(second, first)) / 2)
+
+
+def foreign_variance(features: Floats, first: Floats, second: Floats, subject: Ints) -> float:
+    """Return how much further, squared, a node is from the other arm than from the other subjects of its own.
+
+    ``first`` and ``second`` weigh the nodes. Unlike in ``tissue_gap``, offsets in opposite directions do not cancel.
+    """
+    excess, weight = np.zeros((2, len(features)))
+    for own, other in ((first, second), (second, first)):
+        across = KDTree(features[other > 0])
+        for each in np.unique(subject[own > 0]):
+            nodes, peers = (own > 0) & (subject == each), (own > 0) & (subject != each)
+            if peers.any():
+                far, near = (tree.query(features[nodes])[0] for tree in (across, KDTree(features[peers])))
+                excess[nodes], weight[nodes] = far**2 - near**2, own[nodes] / own.sum()
+    return max(float(np.average(excess, weights=weight)), 0.0) if weight.any() else 0.0
 
 
 def lacking_share(features: Floats, own: Floats, other: Floats) -> float:

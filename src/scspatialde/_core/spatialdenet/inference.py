@@ -6,11 +6,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from ..compute import in_threads
-from ..network.links import tissue_gap
+from ..network.links import foreign_variance, tissue_gap
 from ..pvalues import cauchy_combination
-from ..subjects.composition import TYPICAL_VARIANCE, sample_offsets
+from ..subjects.composition import TYPICAL_VARIANCE, best_measured, sample_offsets
 from ..subjects.groups import replicated_groups
 from ..subjects.inference import Contrasts, compare_alone, compare_cells, compare_subjects, expand, no_contrasts
 from ..subjects.rates import Rates, compare_rates, working_effects
@@ -28,6 +29,19 @@ LEFTOVER_SD, UNREPLICATED_LEFTOVER_SD = 0.1, 0.2
 COARSE_LEFTOVER_SD = 3.6
 #: Standard deviation of the error of extrapolating over a tissue gap of 1, as a share of the field's.
 EXTRAPOLATION_SD = 0.5
+#: Regions that never lie side by side, or only inside one node, may differ in ways that no feature shows. As a share of
+#: the field's standard deviation, that is at most the first times the ``foreign_variance``, plus the second over the
+#: squared number of nodes in a section.
+FOREIGN_SD, UNRESOLVED_SD = 3.0, 9.0
+#: Below that bound, its size is read from this quantile of the genes' effects, of which this share may be true changes.
+UNSEEN_QUANTILE, CHANGED_SHARE = 0.75, 0.1
+#: The size is multiplied by this, as a region's few markers differ by far more than a normal law of all genes allows.
+MARKER_TAIL = 2.0
+#: A lone marker does not show in that quantile, however strong it is. So each effect is also in doubt by a share of
+#: itself: this times the bound, up to a limit.
+MARKER_SD, MAX_MARKER_SD = 0.1, 0.2
+#: A smaller bound is not worth a further pass over the genes.
+MIN_BOUND = 0.05
 #: On a small panel the network cannot tell tissue from a gene's own change. The error is this over the number of genes,
 #: as a share of the field's standard deviation.
 SMALL_PANEL_SD = 4.0
@@ -91,6 +105,9 @@ class Comparer:
             lost = np.minimum(np.abs(detection_shift), np.abs(depth_shift)) * (detection_shift * depth_shift > 0)
             self.doubt += (FAINT_STAIN_SD * np.outer(zeros, lost)) ** 2
         self.part_doubt = self.doubt + (PART_BIAS_SD * shift) ** 2 + part_bias**2
+        # It is read from a test without it.
+        self.unseen = np.zeros_like(self.doubt)
+        self.unseen = self._unseen_tissue(length)
 
     def overall(self, rates: Rates, *, intervals: bool = False) -> Contrasts:
         """Test the ``adjusted_rates``."""
@@ -121,6 +138,27 @@ class Comparer:
             values[~testable] = np.nan
         return found
 
+    def _unseen_tissue(self, length: Floats) -> Floats:
+        """Return the variance, genes by contrasts, from differences of tissue that the network cannot have seen.
+
+        The network says how large they can be, and the spread of the effects across genes how large they are.
+        """
+        fitted, design, field_variance = self.fitted, self.design, self.fitted.fits.field_sd**2
+        bound = FOREIGN_SD * foreign_variances(fitted, design) + UNRESOLVED_SD / fitted.nodes_per_section**2
+        # A gene that is flat in the regions that were seen may still mark another.
+        unit = np.outer(np.maximum(field_variance, field_variance.mean()), length**2)
+        if not self.replicated.any() or bound.max() < MIN_BOUND:
+            return np.zeros_like(unit)
+        effects, noise = working_effects(adjusted_rates(fitted), design.group, TYPICAL_VARIANCE, design.matrix)
+        by_sample, by_contrast = field_errors(fitted.fits, OVERALL, design)
+        found = self._compare(effects, noise + by_sample, design, self.doubt + by_contrast)
+        edge = ndtri((1 + UNSEEN_QUANTILE / (1 - CHANGED_SHARE)) / 2)
+        # The multiple of the unit that would bring each gene's z down to that edge.
+        needed = ((found.estimate / edge) ** 2 - found.se**2) / (unit + 1e-12)
+        spread = np.quantile(needed[best_measured(noise)], UNSEEN_QUANTILE, axis=0)
+        as_marker = np.minimum(MARKER_SD * bound, MAX_MARKER_SD) * found.estimate
+        return unit * np.clip(MARKER_TAIL**2 * spread, 0, bound**2) + as_marker**2
+
     def _compare(
         self,
         effects: Floats,
@@ -141,6 +179,7 @@ class Comparer:
             replicated=self.replicated,
             covariates=self.covariates[genes],
             extra_variance=0.0 if error is None else error[genes],
+            widening=0.0 if error is None else self.unseen[genes, : error.shape[1]],
             correct_composition=self.correct_composition,
             intervals=intervals,
             threshold=self.threshold,
@@ -197,6 +236,15 @@ def tissue_gaps(fitted: Fitted, design: Design) -> Floats:
     """Return the tissue gap between the two sides of each contrast."""
     below, above = (fitted.shares @ side for side in design.sides)
     return np.array([tissue_gap(fitted.features, *sides) for sides in zip(below.T, above.T, strict=True)])
+
+
+def foreign_variances(fitted: Fitted, design: Design) -> Floats:
+    """Return the variance of the features that the two sides of each contrast do not share."""
+    below, above = (fitted.shares @ side for side in design.sides)
+    subject = design.subject[fitted.shares.argmax(axis=1)]
+    return np.array(
+        [foreign_variance(fitted.features, *sides, subject) for sides in zip(below.T, above.T, strict=True)]
+    )
 
 
 def leftover_share(effects: Floats, noise: Floats, adjustment: Floats, design: Design) -> float:

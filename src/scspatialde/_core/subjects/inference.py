@@ -42,6 +42,7 @@ def compare_subjects(
     replicated: Bools,
     covariates: Floats | None,
     extra_variance: Floats | float = 0.0,
+    widening: Floats | float = 0.0,
     correct_composition: bool = True,
     intervals: bool = True,
     threshold: float = 0.0,
@@ -52,6 +53,7 @@ def compare_subjects(
     ``covariates`` (genes by columns) may predict the variance between subjects, the last most. With None, that variance
     is not borrowed from other genes, as in a t-test.
     ``extra_variance`` (genes by contrasts) is error that all subjects of an arm share, which replicates cannot reveal.
+    ``widening`` is more of it, which moves no estimate: it has no say in which effect is the typical one.
     The ``intervals`` take much of the time; without them, ``low`` and ``high`` are NaN.
     The null hypothesis is that a contrast is no further from 0 than ``threshold``.
     """
@@ -92,6 +94,7 @@ def compare_subjects(
         variances += uncertainty[:, None]
         effects = effects - centre @ np.linalg.pinv(design.weights, rtol=1e-8)
 
+    variances += np.expand_dims(widening, -1)
     estimate, variance = _moments(estimates, variances, posterior)
     pval, low, high = np.full((3, *estimate.shape), np.nan)
     for genes in blocks(len(estimate), max(MAX_BLOCK_POINTS // estimates[0].size, 1)):

@@ -165,3 +165,26 @@ def test_lung_phenotypes():
     typical = pd.DataFrame(ssd.get.networks(cohort).mean(axis=0), cells.var_names, cells.var_names)
     assert typical.loc["CD4", "CD8"] > 0.1
     assert typical.loc["CK", "CD8"] < -0.2
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"method": "wgcna"}, {"method": "wgcna", "correlation": "bicor"}, {"method": "hdwgcna"}, {"method": "spacex"}],
+    ids=str,
+)
+def test_a_deeper_section_makes_no_edges(options):
+    rng, deep = np.random.default_rng(0), np.repeat([False, True], 1500)
+    counts = rng.poisson(rng.gamma(3, np.where(deep, 6, 2)[:, None], (3000, 12)))
+    adata = one_patient(counts, rng.random((3000, 2)))
+    adata.obs["section"] = np.where(deep, "deep", "shallow")
+    assert abs(edges(ssd.get.networks(build(adata, **options))[0]).mean()) < 0.03
+
+
+def test_only_the_published_variant_pools_sections():
+    values = np.random.default_rng(0).normal(size=(200, 4)) + np.repeat([0, 3], 100)[:, None]
+    adata, options = one_patient(values), {"method": "wgcna", "normalize": "none", "output": "correlation"}
+    adata.obs["section"] = np.repeat(["a", "b"], 100)
+    centred = values - pd.DataFrame(values).groupby(np.repeat([0, 1], 100)).transform("mean").to_numpy()
+    for variant, expected in {"default": centred, "published": values}.items():
+        network = ssd.get.networks(build(adata, variant=variant, **options))[0]
+        np.testing.assert_allclose(edges(network), edges(np.corrcoef(expected.T)), atol=1e-6)

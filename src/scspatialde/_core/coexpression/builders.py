@@ -1,14 +1,15 @@
 """The four builders, each from one subject's cells to its correlations."""
 
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ..counts import members
-from ..types import Floats
+from ..types import Floats, Ints
 from .cells import Cells, Normalize, constant_genes, normalise
-from .correlation import Correlation, bicor, dense_rows, pearson, slabs, without
+from .correlation import Correlation, biweight_scatter, dense_rows, pearson, scatter, slabs, within, without
 from .factors import fit_factors
 from .metacells import FindNeighbors, averaging_matrix, choose_metacells, principal_components
 from .poisson import cell_effects, published_bandwidth
@@ -71,7 +72,7 @@ def build(cells: Cells, settings: Settings, find_neighbors: FindNeighbors, seed:
     if settings.method == "smoothie":
         found = _smoothie(cells, expression, settings)
     elif settings.method == "wgcna":
-        found = _correlate(expression, settings)
+        found = _correlate(expression, _centred_apart(cells, settings), settings)
     elif settings.method == "hdwgcna":
         found = _hdwgcna(cells, expression, settings, find_neighbors, seed)
     else:
@@ -88,16 +89,28 @@ def _normalise(values: csr_array, depth: Floats, settings: Settings) -> csr_arra
     return normalise(values, depth, settings.normalize)
 
 
-def _correlate(values: csr_array, settings: Settings) -> Correlation:
-    return bicor(values) if settings.correlation == "bicor" else pearson(dense_rows(values), values.shape[1])
+def _centred_apart(cells: Cells, settings: Settings) -> Ints:
+    """Return the groups of cells that get a centre each: sections, or their staining and depth would link all genes.
+
+    Phenotypes have neither, and what their shares differ by between images is tissue.
+    """
+    are_phenotypes = settings.normalize == "none" and (cells.values.data == 1).all()
+    return np.zeros_like(cells.section) if settings.published or are_phenotypes else cells.section
+
+
+def _correlate(values: csr_array, group: Ints, settings: Settings) -> Correlation:
+    n_genes, groups = values.shape[1], members(group)
+    parts = [values] if len(groups) == 1 else (values[rows] for rows in groups)
+    if settings.correlation == "bicor":
+        return within(map(biweight_scatter, parts), n_genes)
+    return within((scatter(dense_rows(part), n_genes) for part in parts), n_genes)
 
 
 def _smoothie(cells: Cells, expression: csr_array, settings: Settings) -> Correlation:
     assert settings.bandwidth is not None
-    parts = (
-        part
-        for rows in members(cells.section)
-        for part in smooth(
+    n_genes = expression.shape[1]
+    sections = (
+        smooth(
             cells.xy[rows],
             expression[rows],
             settings.bandwidth,
@@ -105,8 +118,11 @@ def _smoothie(cells: Cells, expression: csr_array, settings: Settings) -> Correl
             grid=settings.grid,
             keep_isolated=settings.published,
         )
+        for rows in members(cells.section)
     )
-    found = pearson(parts, expression.shape[1])
+    if np.ptp(_centred_apart(cells, settings)):
+        return within((scatter(parts, n_genes) for parts in sections), n_genes)
+    found = pearson(chain.from_iterable(sections), n_genes)
     # If the rows of zeros are all there is, no point was smoothed.
     return found._replace(n_points=0) if settings.published and not found.matrix.any() else found
 
@@ -129,7 +145,8 @@ def _hdwgcna(
         [rows[choose_metacells(positions[rows], finder, np.random.default_rng(seed), **limits)] for rows in groups]
     )
     average = averaging_matrix(metacells, len(positions))
-    return _correlate(_normalise(average @ cells.values, average @ cells.depth, settings), settings)
+    values = _normalise(average @ cells.values, average @ cells.depth, settings)
+    return _correlate(values, _centred_apart(cells, settings)[metacells[:, 0]], settings)
 
 
 def _spacex(cells: Cells, settings: Settings) -> tuple[Correlation, dict[int, Floats]]:
@@ -138,7 +155,7 @@ def _spacex(cells: Cells, settings: Settings) -> tuple[Correlation, dict[int, Fl
         if len(rows) >= MIN_CLUSTER_CELLS:
             cluster = cells.take(rows)
             bandwidth = settings.bandwidth or published_bandwidth(cluster)
-            effects = cell_effects(cluster, bandwidth, filter_twice=settings.published)
+            effects = cell_effects(cluster, bandwidth, filter_twice=settings.published, pool=settings.published)
             correlation = pearson((effects[part] for part in slabs(*effects.shape)), n_genes)
             without(correlation.matrix, constant_genes(cluster.values))
             found[int(cluster.cluster[0])] = correlation

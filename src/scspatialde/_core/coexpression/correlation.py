@@ -74,8 +74,17 @@ def pearson(parts: Iterable[Floats], n_genes: int) -> Correlation:
     return Correlation(cosines(products), n_rows)
 
 
-def bicor(values: csr_array) -> Correlation:
-    """Return the biweight midcorrelation. A gene whose median absolute deviation is 0 is treated as by Pearson."""
+def within(groups: Iterable[tuple[Floats, int]], n_genes: int) -> Correlation:
+    """Return the correlation from each group's products and number of rows, so that their centres do not enter."""
+    products, n_rows = np.zeros((n_genes, n_genes)), 0
+    for its_products, its_rows in groups:
+        products += its_products
+        n_rows += its_rows * (its_rows > 1)  # A lone row is its own centre.
+    return Correlation(cosines(products), n_rows)
+
+
+def biweight_scatter(values: csr_array) -> tuple[Floats, int]:
+    """Return the products behind bicor, and the number of rows. A gene without a median deviation gets Pearson's."""
     n_rows, n_genes = values.shape
     by_gene, centre, scale, constant = values.tocsc(), np.empty(n_genes), np.zeros(n_genes), np.empty(n_genes, bool)
     for genes in slabs(n_genes, n_rows):
@@ -91,4 +100,4 @@ def bicor(values: csr_array) -> Correlation:
         part -= centre
         part *= np.maximum(1 - (part * scale) ** 2, 0) ** 2
         products += part.T @ part
-    return Correlation(cosines(without(products, constant)), n_rows)
+    return without(products, constant), n_rows

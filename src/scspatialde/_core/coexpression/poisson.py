@@ -12,7 +12,7 @@ from scipy.spatial import ConvexHull, KDTree
 from scipy.spatial.distance import cdist, pdist
 
 from ..counts import members
-from ..types import Floats
+from ..types import Floats, Ints
 from .cells import Cells
 from .correlation import slabs
 from .neighborhoods import Neighborhoods
@@ -25,20 +25,22 @@ N_NEWTON_STEPS = 6
 N_GRADIENT_STEPS = 6
 
 
-def cell_effects(cells: Cells, bandwidth: float, *, filter_twice: bool) -> np.ndarray:
+def cell_effects(cells: Cells, bandwidth: float, *, filter_twice: bool, pool: bool = False) -> np.ndarray:
     """Return e, cells by genes, with the cells grouped by section. It is 0 for a gene that was not detected.
 
-    ``filter_twice`` takes the spatial part out of the residuals once more, as the original does.
+    ``filter_twice`` takes the spatial part out of the residuals once more, as the original does. ``pool`` gives all
+    sections one intercept, as it does too.
     """
     sections = members(cells.section)
     basis = csr_array(block_diag([bumps(cells.xy[rows], bandwidth) for rows in sections], format="csr"))
     cells = cells.take(np.concatenate(sections))
+    sizes = np.array([len(cells.depth)] if pool else [len(rows) for rows in sections])
     spatial, own = variances(cells, bandwidth)
     by_gene, effects = cells.values.tocsc(), np.zeros(cells.values.shape, dtype=np.float32)
     detected = np.flatnonzero(np.diff(by_gene.indptr))
     for part in slabs(len(detected), len(effects)):
         genes = detected[part]
-        found = fit(by_gene[:, genes].toarray(order="C"), cells.depth, basis, spatial[genes], own[genes])
+        found = fit(by_gene[:, genes].toarray(order="C"), cells.depth, basis, spatial[genes], own[genes], sizes)
         if filter_twice:
             start = np.zeros((basis.shape[1], len(genes)))
             found -= basis @ _ridge(basis, np.ones_like(found), found, own[genes] / spatial[genes], start, 30)
@@ -86,16 +88,28 @@ def _pair_products(cells: Cells, values: csr_array, radius: float, bandwidth: fl
     return total
 
 
-def fit(counts: Floats, depth: Floats, basis: csr_array, spatial: Floats, own: Floats) -> Floats:
-    """Return e at the posterior mode, by Newton steps in which e is eliminated."""
-    nodes, latent, sums = np.zeros((basis.shape[1], counts.shape[1])), np.zeros_like(counts), counts.sum(axis=0)
+def fit(
+    counts: Floats, depth: Floats, basis: csr_array, spatial: Floats, own: Floats, sizes: Ints | None = None
+) -> Floats:
+    """Return e at the posterior mode, by Newton steps in which e is eliminated.
+
+    Runs of cells of these ``sizes`` have an intercept each; by default all cells share one.
+    """
+
+    def total(values: Floats) -> Floats:
+        if sizes is None or len(sizes) == 1:
+            return values.sum(axis=0)
+        return np.repeat(np.add.reduceat(values, np.cumsum(sizes) - sizes), sizes, axis=0)
+
+    nodes, latent = np.zeros((basis.shape[1], counts.shape[1])), np.zeros_like(counts)
+    sums = np.maximum(total(counts), 1e-9)  # A section may lack the gene.
     for _ in range(N_NEWTON_STEPS):
         mean = depth[:, None] * np.exp(latent)
-        mean *= sums / mean.sum(axis=0)  # The intercept's exact update.
+        mean *= sums / total(mean)  # The intercept's exact update.
         # A full step from a mean far below the count would overshoot.
         target = latent + np.minimum(counts / mean - 1, 2)
         weight = mean / (1 + own * mean)
-        target -= _dots(weight, target) / weight.sum(axis=0)
+        target -= total(weight * target) / total(weight)
         nodes = _ridge(basis, weight, target, 1 / spatial, nodes, N_GRADIENT_STEPS)
         field = basis @ nodes
         effects = own * weight * (target - field)

@@ -264,3 +264,32 @@ def test_published_files(caplog):
     assert obs["Atherosclerosis"].tolist() == donors["Atherosclerosis"].tolist()
     assert obs["Fresh Brain Weight"].dtype == float
     assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("54 y|61y|47 Years|70 yrs|38|unknown", [54, 61, 47, 70, 38, np.nan]),
+        ("1 month|12 months|3,5 months|7 mo|20 months|", [1, 12, 3.5, 7, 20, np.nan]),
+        ("35%|40 %|0%|100%|12.5%|8%", [35, 40, 0, 100, 12.5, 8]),
+        ("5 mg|10 mg|5 mg|10 mg|5 mg|10 mg", None),
+        ("1A|2A|3A|4A|5A|6A", None),
+    ],
+)
+def test_measurements_lose_their_unit(saved, cells, expected):
+    text = "patient;x\n" + "".join(f"{name};{cell}\n" for name, cell in zip("abcdef", cells.split("|"), strict=True))
+    np.testing.assert_array_equal(joined(saved(text), list("abcdef"))["x"].tolist(), expected or cells.split("|"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ("2 years|12 months|3 months|7 months|20 months|1 year", "mixes the units ['month', 'year']"),
+        ("35%|40%|0.4|100%|12%|8%", "mixes the units ['%', 'fractions']"),
+        ("54 y|61 y|47 y|70 y|38 y|>90 y", "because of ['>90 y']"),
+    ],
+)
+def test_measurements_in_doubt_stay_text_and_say_why(saved, caplog, cells, cause):
+    text = "patient;x\n" + "".join(f"{name};{cell}\n" for name, cell in zip("abcdef", cells.split("|"), strict=True))
+    assert joined(saved(text), list("abcdef"))["x"].tolist() == cells.split("|")
+    assert cause in caplog.text

@@ -32,6 +32,8 @@ WORDS_OF_DEATH = {"dead", "event"}
 GENOTYPE = re.compile(r"(([a-z])/?\2)+")
 #: More distinct numbers than this, among a few words, are measurements and not levels.
 MAX_NUMBERED_LEVELS = 10
+#: A number, perhaps with a unit. Ranges such as 40-49, and codes with a leading zero, are labels.
+MEASUREMENT = re.compile(r"[-+]?(?!0\d)[\d.,]+ ?([%°][CF]?|[^\W\d][^-+]*)?")
 MIN_SUBJECTS, MIN_EVENTS = 6, 2
 
 
@@ -145,6 +147,11 @@ def _choose_terms(cohort: AnnData, names: list[str], known: np.ndarray) -> pd.Da
                 f"The covariate {name!r} holds numbers, but also {words[:5]}, so each number would be a level. Make it "
                 "numeric: replace those, or list them in the `na_values` of `pp.add_clinical`."
             )
+        elif _are_measurements(column, levels):
+            raise ValueError(
+                f"The covariate {name!r} holds numbers as text, such as {[levels[0], *levels[-2:]]}, so each would be "
+                "a level. Make it numeric, in one unit. If they are labels, begin each with a letter."
+            )
         elif len(levels) > max(used.sum() / 3, 2):
             raise ValueError(
                 f"The covariate {name!r} is not numeric, and has {len(levels)} levels among {used.sum()} subjects, "
@@ -153,6 +160,18 @@ def _choose_terms(cohort: AnnData, names: list[str], known: np.ndarray) -> pd.Da
         else:
             terms += [(name, level, levels[0]) for level in levels[1:]]
     return pd.DataFrame(terms, columns=["covariate", "level", "reference"], dtype=object)
+
+
+def _are_measurements(column: pd.Series, levels: list[str]) -> bool:
+    """Tell whether text has too many numbers to be levels. Batches numbered from 0 or 1 are levels."""
+    if (
+        pd.api.types.infer_dtype(column.dropna().astype(object)) in {"integer", "floating"}
+        and column.dtype == "category"
+    ):
+        return False
+    numbers = [level for level in levels if MEASUREMENT.fullmatch(level)]
+    numbered = all(level.isdecimal() and int(level) <= 1.5 * len(numbers) for level in numbers)
+    return len(numbers) > MAX_NUMBERED_LEVELS and not numbered
 
 
 def _numbers(cohort: AnnData, key: str, argument: str) -> Floats:

@@ -30,6 +30,15 @@ NUMBER = {
     )
     for mark, group in (".,", ",.")
 }
+#: A number and its unit. Other letters, as in the stage 3A or the id 12b, make a label.
+WITH_UNIT = re.compile(
+    r"([-+\N{MINUS SIGN}]?[\d.,][\d., ]*?) ?(%|°[cf]?|y|yo|y/o|(?:yr|year|mo|mth|month|wk|week|day|hr|hour|min)s?\.?"
+    r"(?: old)?|[mcμu]m[23²³]?|[kmμunp]g(?:/\w+)?|[mμ]l|mmhg|gy|(?<= )[dghlmw]|(?<= )\w+/\w+)"
+)
+SAME_UNIT = dict.fromkeys(["y", "yo", "y/o", "yr"], "year") | dict.fromkeys(["mo", "mth"], "month")
+SAME_UNIT |= {"w": "week", "wk": "week", "d": "day", "h": "hour", "hr": "hour"}
+#: Up to this many distinct numbers among text are levels, as in the stages 1, 2 and 3A, or the doses 5 mg and 10 mg.
+MAX_LEVELS = 4
 
 
 class Table(NamedTuple):
@@ -199,9 +208,19 @@ def _check_widths(cells: pd.DataFrame, on: str, keys: set[str], path: Path) -> N
 
 def _decimal_marks(cells: Iterable[object]) -> set[str]:
     """Return the marks of the numbers that can be read in one way only."""
-    texts = {tidy(cell) for cell in cells if isinstance(cell, str)}
+    texts = {_split_unit(cell)[0] for cell in cells if isinstance(cell, str)}
     fits = [[mark for mark in NUMBER if NUMBER[mark].fullmatch(text)] for text in texts]
     return {marks[0] for marks in fits if len(marks) == 1}
+
+
+def _split_unit(cell: Any) -> tuple[Any, str]:
+    """Return a cell's number and unit, spelled so that y, yrs and years are alike; or the cell and no unit."""
+    if not isinstance(cell, str):
+        return cell, ""
+    if not (found := WITH_UNIT.fullmatch(fold(cell))):
+        return tidy(cell), ""
+    unit = found[2].removesuffix(" old").rstrip("s.")
+    return found[1], SAME_UNIT.get(unit, unit)
 
 
 def _number(cell: Any, mark: str) -> float | None:
@@ -214,10 +233,32 @@ def _number(cell: Any, mark: str) -> float | None:
     return int(text) if text.lstrip("+-").isdigit() else float(text)
 
 
+def _without_unit(cells: pd.Series) -> pd.Series | None:
+    """Return measurements without the one unit that they share, or None if they are not such."""
+    parts = pd.DataFrame(map(_split_unit, cells), cells.index, ["number", "unit"], dtype=object)
+    numbers, units = parts["number"], sorted(set(parts["unit"]) - {""})
+    is_number = numbers.map(lambda cell: any(_number(cell, mark) is not None for mark in NUMBER))
+    if not units or numbers[is_number].nunique() <= MAX_LEVELS:
+        return None
+    # Beside 35%, a bare 0.4 may be 40%, as it is in a spreadsheet's cell with that format.
+    if units == ["%"] and any(
+        0 < (_number(str(n).replace(",", "."), ".") or 0) <= 1 for n in numbers[parts["unit"] == ""]
+    ):
+        units.append("fractions")
+    if len(units) > 1:
+        logger.warning("The column %r is kept as text, as it mixes the units %s. Convert them.", cells.name, units)
+        return None
+    logger.info("The column %r has the unit %r.", cells.name, units[0])
+    return numbers.rename(cells.name)
+
+
 def parse_cells(cells: pd.Series, marks: set[str], decimal: str | None) -> pd.Series:
     """Return a file's column, given without its missing values, as numbers or booleans if all cells are such."""
     if (words := cells.map(fold)).isin(["true", "false"]).all():
         return words == "true"
+    if (bare := _without_unit(cells)) is not None:
+        parsed = parse_cells(bare, marks, decimal)
+        return parsed if pd.api.types.is_numeric_dtype(parsed) else cells
     point, comma = (pd.Series([_number(cell, mark) for cell in cells], cells.index) for mark in ".,")
     by_point, by_comma = point.notna().all(), comma.notna().all() and decimal != "."
     if not (by_point or by_comma):
@@ -227,9 +268,8 @@ def parse_cells(cells: pd.Series, marks: set[str], decimal: str | None) -> pd.Se
                 f"The column {cells.name!r} mixes decimal commas and points, as in {examples}. Use one of them, or "
                 "pass `decimal='.'` to keep it as text."
             )
-        # Few distinct numbers among text are levels, as in the stages 1, 2 and 3A.
         numbers = point if point.count() >= comma.count() else comma
-        if numbers.nunique() > max(4, cells[numbers.isna()].nunique()):
+        if numbers.nunique() > max(MAX_LEVELS, cells[numbers.isna()].nunique()):
             if (is_gap := words.map(NO_MEASUREMENT.fullmatch).notna()).any():
                 logger.info("Read %s in the column %r as missing.", cells[is_gap].unique().tolist(), cells.name)
                 return parse_cells(cells[~is_gap], marks, decimal)

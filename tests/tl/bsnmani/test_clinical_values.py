@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from anndata import AnnData
 
+import scspatialde as ssd
 from scspatialde._data.clinical import encode_covariates, read_clinical, unknown_levels
 
 N = 60
@@ -61,3 +62,13 @@ def test_letter_case_makes_no_level_but_in_genotypes():
 def test_ages_with_one_word_do_not_become_levels():
     with pytest.raises(ValueError, match=r"'age' holds numbers, but also \['>90'\]"):
         read_clinical(cohort_with(age=[*map(str, range(75, 90)), ">90"]), "months", None, None, "age", None)
+
+
+@pytest.mark.parametrize("form", ["{} y", "{}%", "{}", "{} Jahre"])
+def test_measurements_as_text_are_not_levels(form):
+    cohort = ssd.datasets.network_cohort()
+    cohort.obs["age"] = [form.format(50 + number % 12) for number in range(cohort.n_obs)]
+    cohort.obs["batch"] = [str(1 + number % 12) for number in range(cohort.n_obs)]
+    with pytest.raises(ValueError, match="'age' holds numbers as text"):
+        read_clinical(cohort, "score", None, None, "age", None)
+    assert len(read_clinical(cohort, "score", None, None, "batch", None).terms) == 11

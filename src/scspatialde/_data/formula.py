@@ -14,6 +14,7 @@ from .options import suggest
 
 FUNCTIONS = ("I", "log", "log2", "log10", "exp", "center", "scale", "poly", "bs", "cr", "np.sqrt", "np.log1p")
 ARITHMETIC = (ast.Expression, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Constant, ast.keyword, ast.Load)
+QUOTED = re.compile("`([^`]*)`")
 RANDOM_TERM = re.compile(r"\(([^()|`]*)\|\|?\s*`?([^()|`]*?)`?\s*\)")
 
 
@@ -93,6 +94,20 @@ def read_names(names: str | Sequence[str] | None, argument: str) -> list[str]:
     return list(dict.fromkeys(map(str, listed)))
 
 
+def hide_quoted(text: str) -> tuple[str, dict[str, str]]:
+    """Replace the names in backticks by plain ones, and return what these stand for.
+
+    Within a call, formulaic would write `a b` as a_b, which may be another column.
+    """
+    names: dict[str, str] = {}
+
+    def hide(found: re.Match[str]) -> str:
+        names[alias := f"_quoted_{found[1].encode().hex()}"] = found[1]
+        return alias
+
+    return QUOTED.sub(hide, text), names
+
+
 def _column(name: str) -> Factor:
     return Factor(name, (name,), True)
 
@@ -112,8 +127,9 @@ def _parse(design: str, subject_key: str) -> Formula:
                 f"`subject_key={subject_key!r}` gives. Name the replicate there, and any other column as a plain term."
             )
     usage = "Write it as in '~ batch + genotype * treatment', with backticks around a name that has spaces or signs."
+    hidden, names = hide_quoted(RANDOM_TERM.sub("1", design))
     try:
-        parsed = parse(RANDOM_TERM.sub("1", design))
+        parsed = parse(hidden)
     except (FormulaicError, SyntaxError) as error:
         raise ValueError(f"Could not read `design={design!r}`. {usage}") from error
     if not isinstance(parsed, SimpleFormula):
@@ -126,9 +142,9 @@ def _parse(design: str, subject_key: str) -> Formula:
     formula = Formula([], set())
     for term in parsed:
         factors = [
-            _column(factor.expr)
+            _column(names.get(factor.expr, factor.expr))
             if factor.eval_method.value == "lookup"
-            else _expression(factor.expr, formula.categorical)
+            else _expression(factor.expr, names, formula.categorical)
             for factor in term.factors
             if factor.eval_method.value != "literal"
         ]
@@ -137,11 +153,10 @@ def _parse(design: str, subject_key: str) -> Formula:
     return formula
 
 
-def _expression(text: str, categorical: set[str]) -> Factor:
+def _expression(text: str, quoted: dict[str, str], categorical: set[str]) -> Factor:
     """Check an expression, and find its columns. ``C(column)`` becomes the column, and is added to ``categorical``."""
-    quoted = {f"_quoted{number}": name for number, name in enumerate(re.findall("`([^`]*)`", text))}
-    placeholders = iter(quoted)
-    tree = ast.parse(re.sub("`[^`]*`", lambda _: next(placeholders), text), mode="eval")
+    tree = ast.parse(text, mode="eval")
+    text = re.sub(r"\w+", lambda word: f"`{quoted[word[0]]}`" if word[0] in quoted else word[0], text)
     match tree.body:
         # The coding of the levels does not matter, since contrasts are those of fitted means.
         case ast.Call(func=ast.Name(id="C"), args=[ast.Name(id=name), *_]):

@@ -5,7 +5,7 @@ import pandas as pd
 
 from .._core.subjects.estimability import TOLERANCE, rank
 from .._core.types import Floats
-from .formula import Formula, columns_of
+from .formula import Formula, columns_of, hide_quoted
 
 MAX_CROSS_TABLE_LEVELS = 12
 
@@ -18,14 +18,20 @@ class Encoding:
         from formulaic.errors import FormulaicError
         from formulaic.parser.types import Factor, Term
 
+        def python(text: str) -> Factor:
+            text, names = hide_quoted(text)
+            self._aliases |= names
+            return Factor(text, eval_method="python")
+
+        self._aliases: dict[str, str] = {}
         terms = [
-            Term([Factor(each.text, eval_method="lookup" if each.is_column else "python") for each in term])
+            Term([Factor(each.text, eval_method="lookup") if each.is_column else python(each.text) for each in term])
             for term in formula.terms
         ]
         model = SimpleFormula([Term([Factor("1", eval_method="literal")]), *terms], _ordering="none")
         try:
             with np.errstate(all="ignore"):
-                found = model.get_model_matrix(table, context={}, na_action="ignore", output="numpy")
+                found = model.get_model_matrix(self._aliased(table), context={}, na_action="ignore", output="numpy")
         except FormulaicError as error:
             raise ValueError(
                 f"Check the function's arguments in `design`, and rename any column that is called like it. {error}"
@@ -43,8 +49,11 @@ class Encoding:
 
     def encode(self, table: pd.DataFrame) -> Floats:
         """Return the matrix for other values of the same columns."""
-        raw = np.asarray(self._spec.get_model_matrix(table, context={}), dtype=np.float64)
+        raw = np.asarray(self._spec.get_model_matrix(self._aliased(table), context={}), dtype=np.float64)
         return (raw - self._centre) / self._scale
+
+    def _aliased(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(**{alias: table[name] for alias, name in self._aliases.items()})
 
 
 def check_confounding(formula: Formula, table: pd.DataFrame, may_lack: set[str | None]) -> None:

@@ -230,3 +230,11 @@ def test_a_continuous_condition_may_be_stored_as_text(study):
     expected = run(study, "dose", reference=None)
     study.obs["dose"] = pd.Categorical(study.obs["dose"].astype(str))
     assert_same_results(run(study, "dose", reference=None), expected)
+
+
+@pytest.mark.parametrize("terms", ["np.log({0}) + {1}", "np.log({0}) + np.log({1})", "I({0} * {1})", "I({1} / {0})"])
+def test_names_that_differ_by_a_space_or_an_underscore(batches, terms):
+    batches.obs["weight"] = by_subject(batches, np.random.default_rng(0).uniform(20, 40, 12))
+    batches.obs["a b"], batches.obs["a_b"] = batches.obs["age"], batches.obs["weight"]
+    expected = run(batches, design="~ condition + " + terms.format("age", "weight"))
+    assert_same_results(run(batches, design="~ condition + " + terms.format("`a b`", "a_b")), expected)

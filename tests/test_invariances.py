@@ -105,3 +105,32 @@ def test_swapping_the_classes_mirrors_the_predictions():
         options = {"n_subnetworks": 2, "n_folds": "leave_one_out", "baselines": [], "key_added": f"of_{positive}"}
         ssd.tl.cross_validate(cohort, outcome="relapse", positive=positive, **options)
     np.testing.assert_allclose(cohort.obsm["of_True"], 1 - cohort.obsm["of_False"], atol=1e-4)
+
+
+def audit_tables(adata, n_jobs):
+    ANALYSES["splits"](adata, n_jobs=n_jobs)
+    # Enough relabellings to try all, so that chance does not choose among them.
+    ssd.tl.audit(adata, n_relabellings=100, fdr=0.3, n_jobs=n_jobs)
+    return {name: ssd.get.audit(adata, name) for name in ("false_positives", "stability", "power")}
+
+
+def test_audit_whatever_the_order_names_and_threads():
+    before = audit_tables(small_study(), 1)
+    for name, table in audit_tables(small_study(), 2).items():
+        pd.testing.assert_frame_equal(table, before[name])
+    rng = np.random.default_rng(1)
+    adata = shuffled(small_study(), rng)
+    old = {column: rename(adata, column, rng) for column in ("subject", "section", "kind")}
+    after = audit_tables(adata, 2)
+    after["stability"]["worst_without"] = after["stability"]["worst_without"].map(old["subject"])
+    # Power is left out: the genes that get its effects are drawn at random.
+    for name, keys in {"false_positives": ["false_positive_rate", "n_false_calls"], "stability": ["gene"]}.items():
+        after[name]["split"] = after[name]["split"].map(old["kind"])
+        found, wanted = (
+            pd.DataFrame(each[name].drop(columns="relabelling", errors="ignore").to_dict("list")).sort_values(
+                ["split", *keys], ignore_index=True
+            )
+            for each in (after, before)
+        )
+        assert len(wanted)
+        pd.testing.assert_frame_equal(found, wanted, rtol=1e-2)

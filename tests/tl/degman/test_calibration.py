@@ -160,3 +160,17 @@ def test_a_few_huge_counts_are_no_evidence_across_subjects(n_cells):
     assert not table["hit"].any()
     assert (table["pval"] > 0.05).mean() > 0.9
     assert (table["log2fc_high"] > 0).equals(table["log2fc_pval"] > 0.05)
+
+
+@pytest.mark.parametrize(("depth", "dispersion"), [(10, 0.01), (30, 0.3)])
+def test_many_shallow_cells_whose_depths_differ_in_spread(depth, dispersion):
+    rng = np.random.default_rng(0)
+    mean, fold = rng.lognormal(0, 1.2, 40), np.ones(40)
+    fold[changed := np.argsort(mean)[[20, 24]]] = 1.3, 1 / 1.3
+    groups = [
+        rng.poisson(rng.lognormal(0, sd, (40_000, 1)) * rng.gamma(1 / dispersion, dispersion, (40_000, 40)) * means)
+        for sd, means in [(0.15, depth * mean / mean.sum()), (1, depth * fold * mean / mean.sum())]
+    ]
+    table = degman(two_groups(*groups))
+    assert table["hit"].iloc[changed].all()
+    assert table["hit"].sum() <= 3

@@ -12,7 +12,7 @@ from ..subjects.rates import Rates, working_effects
 from ..subjects.regression import Design
 from ..types import Bools, Floats, Ints
 from .change import CHANGES, change_scores, name_changes
-from .depth import Depths, keep_probabilities, measure_depths
+from .depth import Depths, allow_for_mismatch, keep_probabilities, measure_depths
 from .genes import Genes, default_genes, histogram_distances, no_genes, published_genes
 from .histograms import Cells, bin_values, by_level, count_cells, n_bins, top_levels
 from .subjects import SubjectTests, sample_spreads, subject_tests
@@ -89,7 +89,7 @@ def analyse(cells: Cells, given: Floats, design: Design, chosen: Bools, settings
         change = name_changes(shapes.scores, *subjects.borne_out)
     else:
         rates = Rates(counts, np.broadcast_to(exposure, counts.shape), np.zeros_like(counts), np.ones_like(counts))
-        subjects, pval = None, shapes.genes.pval
+        subjects, pval = None, allow_for_mismatch(shapes.genes.pval, depths, keep, group)
         effect = np.diff(working_effects(rates, np.arange(2), 0.0)[0])[:, 0]
         change = name_changes(shapes.scores, expressed, expressed)
     mean, detection = counts / n_cells, sums.detected @ design.member / n_cells

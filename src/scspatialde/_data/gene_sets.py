@@ -22,6 +22,23 @@ GeneSets: TypeAlias = str | PathLike[str] | Mapping[str, Genes] | pd.DataFrame
 CASE_FACTOR = 5
 MAX_TABLE_COLUMNS = 10
 WEIGHT = re.compile(r",-?\d+\.\d+\s*$")
+#: The families that spreadsheets turn into dates, by the month's spellings, under their old and new symbols.
+DATE_FAMILIES = {
+    "feb|fév|fev|02": [("FEB",)],
+    "mar|mär|mrz|mrt|03": [("MARCH", "MARCHF"), ("MARC", "MTARC")],
+    "apr|avr|abr|04": [("APR",)],
+    "sep|set|09": [("SEPT", "SEPTIN", "SEP")],
+    "oct|okt|ott|out|10": [("OCT",)],
+    "nov|11": [("NOV",)],
+    "dec|dez|déc|dic|12": [("DEC", "DELEC")],
+}
+DATES = (
+    re.compile(r"(?P<day>\d\d?)[-./ ]+(?P<month>[^\W\d]{3,9})\.?([-./ ]+\d{2,4})?"),
+    re.compile(r"(?P<month>[^\W\d]{3,9})[-./ ]+(?P<day>\d\d)"),
+    re.compile(r"\d{4}-(?P<month>\d\d)-(?P<day>\d\d)( 00:00:00)?"),
+)
+#: Which number is the month depends on the country.
+NUMERIC_DATE = re.compile(r"\d\d?[-./]\d\d?[-./]\d{2,4}")
 
 
 def read_gene_sets(gene_sets: GeneSets, genes: pd.Series, encoding: str) -> pd.DataFrame:
@@ -81,7 +98,9 @@ def match_sets(pairs: pd.DataFrame, symbols: pd.DataFrame, n_vars: int) -> tuple
     """Return the names of the sets that have any of the genes, and genes by sets. A marker is in a set at most once."""
     ours, theirs = (pd.Series(table["target"].unique(), dtype=object) for table in (symbols, pairs))
     _check_shared(ours, theirs)
-    matched = pairs.assign(target=pairs["target"].map(_spelled_as(ours, theirs))).merge(symbols, on="target")
+    matched = pairs.assign(target=pairs["target"].map(_spelled_as(ours, theirs) | _from_dates(ours, theirs))).merge(
+        symbols, on="target"
+    )
     column, names = pd.factorize(matched["source"], sort=True)
     # Repeated entries are joined by "or".
     entries = np.ones(len(matched), dtype=bool), (matched["position"].to_numpy(), column)
@@ -92,6 +111,32 @@ def _spelled_as(ours: pd.Series, theirs: pd.Series) -> dict[str, str]:
     """Match C1ORF43 to C1orf43, unless the data have several names that differ in letter case alone."""
     only = ours.set_axis(ours.str.upper())[lambda names: ~names.index.duplicated(keep=False)].to_dict()
     return {name: only.get(name.upper(), name) for name in theirs}
+
+
+def _from_dates(ours: pd.Series, theirs: pd.Series) -> dict[str, str]:
+    """Return the data's gene for each name that a spreadsheet has made a date, such as SEPT2 for 2-Sep."""
+    known, restored, unclear = dict(zip(ours.str.upper(), ours, strict=True)), {}, []
+    for name in theirs[~theirs.str.upper().isin(known)]:
+        if NUMERIC_DATE.fullmatch(name):
+            unclear.append(name)
+        elif date := next(filter(None, (pattern.fullmatch(name) for pattern in DATES)), None):
+            day, month = int(date["day"]), date["month"][:3].casefold()
+            families = next((each for months, each in DATE_FAMILIES.items() if month in months.split("|")), [])
+            genes = [known[symbol] for family in families for stem in family if (symbol := f"{stem}{day}") in known]
+            # MARC1 and MARC2 give the same dates as MARCH1 and MARCH2, whichever of them the data have.
+            if len(genes) == 1 and (len(families) == 1 or day > 2):
+                restored[name] = genes[0]
+            elif genes:
+                unclear.append(name)
+    if restored:
+        logger.info("Read dates in the gene sets as genes: %s.", restored)
+    if unclear:
+        logger.warning(
+            "A spreadsheet has turned genes of the sets into dates. These could be several genes, and are left out: "
+            "%s. Use the original file.",
+            unclear[:10],
+        )
+    return restored
 
 
 def _read_file(path: Path, genes: pd.Series, encoding: str) -> pd.DataFrame:

@@ -20,6 +20,7 @@ class Comparison(NamedTuple):
     table: pd.DataFrame
     levels: np.ndarray
     kept: Floats
+    residuals: np.ndarray
 
 
 def lay_out(analysis: Analysis, chosen: Bools, settings: Settings) -> Comparison:
@@ -66,7 +67,8 @@ def lay_out(analysis: Analysis, chosen: Bools, settings: Settings) -> Comparison
     by_side = dict(zip(Law._fields, np.moveaxis(genes.laws, 2, 0), strict=True))
     for name, values in (by_side | {"mean": analysis.mean, "detection": analysis.detection}).items():
         columns |= {f"{name}_{side}": values[:, n] for n, side in enumerate(SIDES)}
-    return Comparison(pd.DataFrame(columns, copy=False), analysis.shapes.levels, analysis.kept)
+    residuals = (subjects.residuals if subjects else np.empty((len(chosen), 0))).astype(np.float32)
+    return Comparison(pd.DataFrame(columns, copy=False), analysis.shapes.levels, analysis.kept, residuals)
 
 
 def collect(comparisons: pd.DataFrame, found: list[Comparison | None], settings: Settings, fdr: float) -> Collected:
@@ -82,10 +84,11 @@ def collect(comparisons: pd.DataFrame, found: list[Comparison | None], settings:
         comparisons = comparisons.drop(columns=[f"n_subjects_{side}" for side in SIDES])
     # Split by split, as in SpatialDENet's table.
     order = np.argsort(pd.factorize(comparisons["split"])[0], kind="stable")
-    levels = [each.levels.reshape(len(each.levels), -1) for each in (found[row] for row in order) if each]
-    return Collected(
-        [tables[row] for row in order], {"levels": np.hstack(levels)}, {"comparisons": comparisons.iloc[order]}
-    )
+    made = [each for each in (found[row] for row in order) if each]
+    arrays = {"levels": np.hstack([each.levels.reshape(len(each.levels), -1) for each in made])}
+    if any(n_residuals := [each.residuals.shape[1] if each else 0 for each in found]):
+        comparisons["n_residuals"], arrays["residuals"] = n_residuals, np.hstack([each.residuals for each in made])
+    return Collected([tables[row] for row in order], arrays, {"comparisons": comparisons.iloc[order]})
 
 
 def _add_hits(tables: list[pd.DataFrame], fdr: float, min_distance: float) -> None:

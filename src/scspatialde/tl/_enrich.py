@@ -1,7 +1,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,12 +10,12 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from .._core.enrichment import over_represented
+from .._core.enrichment import Evidence, over_represented, residuals
 from .._core.types import Floats
 from .._data.fits import check_free
 from .._data.gene_sets import Genes, GeneSets, match_sets, read_gene_sets, read_symbols
 from .._data.options import check_count, logger, read_adata
-from .._data.results import write_info
+from .._data.results import read_varm, write_info
 from ..get._de_results import de_results
 from ..get._gene_lists import LISTED, UNTESTED, gene_lists
 
@@ -95,7 +96,7 @@ def enrich(
         remedy = "No weight stands out." if "group" in labels else "There are no hits; a higher `fdr` may give some."
         raise ValueError(f"The results under {key!r} have no genes to test. {remedy}")
 
-    tests = _test_lists(members, codes, (min_size, max_size), _expression(adata, key, labels))
+    tests = _test_lists(members, codes, (min_size, max_size), _evidence(adata, key, labels))
     if tests.empty:
         raise ValueError(
             f"No set has between {min_size} and {max_size} of the tested genes; the largest has "
@@ -107,27 +108,54 @@ def enrich(
     logger.info("Made %d tests in %.1f s.", len(tests), time.perf_counter() - started)
 
 
-def _expression(adata: AnnData, key: str, labels: pd.DataFrame) -> list[Floats]:
-    """Return for each list what makes a gene easy to call: its mean in the split, or failing that its precision."""
+def _evidence(adata: AnnData, key: str, labels: pd.DataFrame) -> Iterator[Evidence | None]:
+    """Yield what each list of hits rests on. A gene is easy to call by its mean in the split, or else its precision."""
     if "split" not in labels:
-        return [np.zeros(adata.n_vars)] * len(labels)
-    table = de_results(adata, key).reindex(columns=["split", "gene", "mean_reference", "mean_compared", "log2fc_se"])
-    levels = {}
-    for split, rows in table.groupby("split", observed=True):
+        yield from [None] * len(labels)
+        return
+    columns = ["split", "contrast", "gene", "mean_reference", "mean_compared", "log2fc", "log2fc_se", "pval"]
+    splits = de_results(adata, key).reindex(columns=columns).groupby("split", observed=True)
+    for split, lists in groupby(labels.itertuples(), lambda row: row.split):
+        rows = splits.get_group(split)
         level = rows["mean_reference"] + rows["mean_compared"]
         level = level if level.notna().any() else 1 / rows["log2fc_se"]
-        levels[split] = level.groupby(rows["gene"], observed=True).mean().reindex(adata.var_names).fillna(0).to_numpy()
-    return [levels[split] for split in labels["split"]]
+        level = level.groupby(rows["gene"], observed=True).mean().reindex(adata.var_names).fillna(0).to_numpy()
+        for contrast, directions in groupby(lists, lambda row: row.contrast):
+            table, left = rows[rows["contrast"] == contrast], _residuals(adata, key, split, contrast)
+            change = table["log2fc"].to_numpy()
+            agrees = {"up": change >= 0, "down": change < 0, "any": np.isnan(change)}
+            yield from (Evidence(level, table["pval"].to_numpy(), agrees[row.direction], left) for row in directions)
+
+
+def _residuals(adata: AnnData, key: str, split: str, contrast: str) -> Floats:
+    """Return how the subjects differ in each gene; no columns if cells were the replicates."""
+    info = adata.uns[key]
+    if "n_residuals" in (comparisons := info["comparisons"]):
+        own = (comparisons["split"] == split) & (comparisons["contrast"] == contrast)
+        columns = np.repeat(own.to_numpy(), comparisons["n_residuals"])
+        return np.asarray(read_varm(adata, f"{key}_residuals"))[:, columns].astype(np.float64)
+    key = key if "samples" in info else info["params"].get("fit_key")
+    if (
+        f"{key}_adjusted" not in adata.varm
+        or not (own := (adata.uns[key]["samples"]["split"] == split).to_numpy()).any()
+    ):
+        return np.empty((adata.n_vars, 0))
+    samples = adata.uns[key]["samples"][own]
+    subject, condition = (pd.factorize(samples[name])[0] for name in ("subject", "condition"))
+    group = samples.groupby(list(samples.columns.intersection(["condition", "time"])), observed=True).ngroup()
+    matrix = pd.get_dummies(group).to_numpy(np.float64)
+    if matrix.shape[1] == len(matrix) > 2:  # Doses or times without replicates.
+        matrix = np.ones((len(matrix), 1))
+    return residuals(np.asarray(adata.varm[f"{key}_adjusted"])[:, own], matrix, subject, condition)
 
 
 def _test_lists(
-    members: sparse.csr_array, codes: np.ndarray, sizes: tuple[int, int], expression: list[Floats]
+    members: sparse.csr_array, codes: np.ndarray, sizes: tuple[int, int], evidence: Iterable[Evidence | None]
 ) -> pd.DataFrame:
     """Return a row for each ``list`` that has genes and each ``term``, both by number, with the smallest p first."""
     parts = []
-    for number in np.flatnonzero((codes == LISTED).any(axis=0)):
-        found = over_represented(
-            members, codes[:, number] == LISTED, codes[:, number] != UNTESTED, sizes, expression[number]
-        )
-        parts.append(pd.DataFrame({"list": number, **found._asdict()}).sort_values("pval", kind="stable"))
+    for number, (code, its_evidence) in enumerate(zip(codes.T, evidence, strict=True)):
+        if (code == LISTED).any():
+            found = over_represented(members, code == LISTED, code != UNTESTED, sizes, its_evidence)
+            parts.append(pd.DataFrame({"list": number, **found._asdict()}).sort_values("pval", kind="stable"))
     return pd.concat(parts, ignore_index=True)

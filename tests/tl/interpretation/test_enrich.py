@@ -238,3 +238,40 @@ def test_interferon_tops_the_stimulated_cells():
     assert table.query("direction == 'up'")["term"].iloc[0].startswith("Interferon")
     with pytest.raises(ValueError, match="another species"):
         ssd.tl.enrich(adata, outside_file("reactome_mouse.gmt"), "degman")
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ["2-Sep", "5-Mar", "1-Mar"],
+        ["02. Sep", "05.Mär", "01. Mrz"],
+        ["Sep-02", "Mar-05", "Mar-01"],
+        ["2021-09-02", "2021-03-05", "3/1/2021"],
+    ],
+)
+def test_genes_that_a_spreadsheet_made_dates(tmp_path, caplog, dates):
+    genes = ["Septin2", "MARCH5", "MARCHF1", *GENES]
+    adata = with_results(genes, {"log2fc": 1.0, "padj": np.repeat([0.01, 0.5], [5, 58])})
+    (path := tmp_path / "sets.gmt").write_text("\t".join(["set", "", "G0", *dates]), encoding="utf-8")
+    assert enrich(adata, path)["genes"].item() == ["Septin2", "MARCH5", "G0"]
+    assert f"left out: ['{dates[2]}']" in caplog.text
+
+
+@pytest.mark.parametrize("tool", ["degman", "spatialdenet"])
+def test_programs_in_which_subjects_differ_count_as_one_observation(tool):
+    """A random third of the genes change, and the first program. The subjects give the second a p of 0.01."""
+    rng, subject = np.random.default_rng(0), np.repeat(np.arange(8), 40)
+    programs = rng.normal(0, 0.3, (8, 15))
+    programs[:, 0] += np.repeat([-2, 0.5], 4)  # On the whole no better expressed than the rest.
+    programs[:, 1] = [-0.7, -0.1, -0.6, -0.2, 0, 0.6, 0.1, 0.5]
+    logs = rng.normal(0, 0.15, (8, 600)) + np.repeat(programs, 40, axis=1) + rng.normal(1, 0.5, 600)
+    logs[4:] += rng.choice([-1.2, 0, 0, 0, 0, 1.2], 600)
+    adata = ad.AnnData(rng.poisson(np.exp(logs)[subject]), obsm={"spatial": rng.random((320, 2))})
+    adata.obs["subject"], adata.obs["arm"] = subject, np.where(subject > 3, "b", "a")
+    options = {"library_key": "subject"} if tool == "spatialdenet" else {}
+    getattr(ssd.tl, tool)(adata, "arm", reference="a", subject_key="subject", **options)
+    sets = {f"program{number}": genes for number, genes in enumerate(np.split(adata.var_names.to_numpy(), 15))}
+    table = enrich(adata, sets, tool).query("direction == 'up'").set_index("term")
+    assert table.index[table["pval"] < 1e-3].tolist() == ["program0"]
+    chance = table.loc["program1"]
+    assert stats.hypergeom.sf(chance["n_overlap"] - 1, 600, 40, chance["n_listed"]) < 1e-6

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..compute import kernel
 from ..counts import sum_by
+from ..enrichment import residuals
 from ..pvalues import cauchy_combination
 from ..subjects.composition import TYPICAL_VARIANCE
 from ..subjects.groups import replicated_groups
@@ -39,6 +40,8 @@ class SubjectTests(NamedTuple):
     spread: Contrasts
     pval: Floats
     replicated: bool
+    #: What the design leaves of the levels, from which enrichment learns which genes vary together.
+    residuals: Floats
 
     @property
     def borne_out(self) -> tuple[Bools, Bools]:
@@ -121,4 +124,5 @@ def subject_tests(
         )
         spread = expand(limit_evidence(found, rates, design), genes, design)
     pval = cauchy_combination(np.array([level.pval[:, 0], spread.pval[:, 0]]), CAUCHY_WEIGHTS)
-    return SubjectTests(level, spread, pval, bool(replicated.all()))
+    left = residuals(level.effects, design.matrix, design.subject, design.group)
+    return SubjectTests(level, spread, pval, bool(replicated.all()), left)

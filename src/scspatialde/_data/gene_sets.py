@@ -23,7 +23,7 @@ CASE_FACTOR = 5
 MAX_TABLE_COLUMNS = 10
 WEIGHT = re.compile(r",-?\d+\.\d+\s*$")
 #: The families that spreadsheets turn into dates, by the month's spellings, under their old and new symbols.
-DATE_FAMILIES = {
+DATE_FAMILIES: dict[str, list[tuple[str, ...]]] = {
     "feb|fév|fev|02": [("FEB",)],
     "mar|mär|mrz|mrt|03": [("MARCH", "MARCHF"), ("MARC", "MTARC")],
     "apr|avr|abr|04": [("APR",)],

@@ -258,7 +258,7 @@ def test_genes_that_a_spreadsheet_made_dates(tmp_path, caplog, dates):
 
 
 @pytest.mark.parametrize("tool", ["degman", "spatialdenet"])
-def test_programs_in_which_subjects_differ_count_as_one_observation(tool):
+def test_programs_in_which_subjects_differ_are_discounted(tool):
     """A random third of the genes change, and the first program. The subjects give the second a p of 0.01."""
     rng, subject = np.random.default_rng(0), np.repeat(np.arange(8), 40)
     programs = rng.normal(0, 0.3, (8, 15))
@@ -272,6 +272,20 @@ def test_programs_in_which_subjects_differ_count_as_one_observation(tool):
     getattr(ssd.tl, tool)(adata, "arm", reference="a", subject_key="subject", **options)
     sets = {f"program{number}": genes for number, genes in enumerate(np.split(adata.var_names.to_numpy(), 15))}
     table = enrich(adata, sets, tool).query("direction == 'up'").set_index("term")
-    assert table.index[table["pval"] < 1e-3].tolist() == ["program0"]
     chance = table.loc["program1"]
-    assert stats.hypergeom.sf(chance["n_overlap"] - 1, 600, 40, chance["n_listed"]) < 1e-6
+    assert table.loc["program0", "padj"] < 1e-6
+    assert chance["pval"] > 1000 * stats.hypergeom.sf(chance["n_overlap"] - 1, 600, 40, chance["n_listed"])
+
+
+def test_programs_in_which_subjects_differ_give_few_false_sets():
+    """Without the allowance, about half of such lists have one."""
+    rng, subject, n_false = np.random.default_rng(0), np.repeat(np.arange(8), 40), 0
+    for _ in range(10):
+        logs = rng.normal(0, 0.15, (8, 1000)) + np.repeat(rng.normal(0, 0.6, (8, 25)), 40, axis=1) + 1
+        logs[4:] += rng.choice([-1, 0, 0, 0, 0, 1], 1000)
+        adata = ad.AnnData(rng.poisson(np.exp(logs)[subject]))
+        adata.obs["subject"], adata.obs["arm"] = subject, np.where(subject > 3, "b", "a")
+        ssd.tl.degman(adata, "arm", reference="a", subject_key="subject")
+        sets = {str(number): genes for number, genes in enumerate(np.split(adata.var_names.to_numpy(), 25))}
+        n_false += (enrich(adata, sets, "degman").groupby("direction")["padj"].min() < 0.05).sum()
+    assert n_false <= 3

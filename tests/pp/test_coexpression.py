@@ -188,3 +188,17 @@ def test_only_the_published_variant_pools_sections():
     for variant, expected in {"default": centred, "published": values}.items():
         network = ssd.get.networks(build(adata, variant=variant, **options))[0]
         np.testing.assert_allclose(edges(network), edges(np.corrcoef(expected.T)), atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["smoothie", "wgcna", "hdwgcna", "spacex"])
+def test_pooled_sections_count_a_difference_in_staining(method):
+    rng, section = np.random.default_rng(0), np.repeat([0, 1], 400)
+    obs = pd.DataFrame({"patient": "a", "section": section}, index=np.arange(800).astype(str))
+    counts = rng.poisson(5 + 15 * section[:, None], (800, 6))
+    cells = ad.AnnData(counts, obs=obs, obsm={"spatial": rng.random((800, 2))})
+    keys = {"subject_key": "patient", "library_key": "section", "method": method}
+    centred, pooled = (
+        ssd.get.networks(ssd.pp.coexpression(cells, **keys, pool_sections=pool))[0][np.triu_indices(6, 1)].mean()
+        for pool in (False, True)
+    )
+    assert abs(centred) < 0.15 < pooled

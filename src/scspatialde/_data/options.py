@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from spatialdata import SpatialData
 
 Variant = Literal["default", "published"]
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def _imported(module: str, name: str) -> Any:

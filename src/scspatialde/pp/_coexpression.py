@@ -49,6 +49,7 @@ def coexpression(
     normalize: Normalize | None = None,
     target_sum: float | None = None,
     size_factor_key: str | None = None,
+    pool_sections: bool | None = None,
     bandwidth: float | None = None,
     min_neighbors: int | None = None,
     grid: bool | None = None,
@@ -99,6 +100,9 @@ def coexpression(
         By default the median total of the cohort's cells. Implies ``normalize="total"``.
     size_factor_key
         Column of ``obs``, such as cell volume, to use in place of the totals. Implies ``normalize="total"``.
+    pool_sections
+        Let differences between a subject's sections count, those of staining and depth included. By default each
+        section is centred, unless the values are phenotypes.
     bandwidth
         Smoothie and SpaceX: standard deviation of the Gaussian kernel, in the units of the coordinates. By default
         1.5 and 3 times the cohort's median distance from a cell to its sixth neighbour.

@@ -11,7 +11,7 @@ from .._core.coexpression.cells import Normalize
 from .._core.coexpression.wgcna import NetworkType, Output
 from .._data.options import Variant, check_count, check_variant, suggest
 
-_ALL = ("normalize", "target_sum")
+_ALL = ("normalize", "target_sum", "pool_sections")
 _WGCNA = (*_ALL, "correlation", "output", "network_type", "power")
 OPTIONS = {
     "smoothie": (*_ALL, "bandwidth", "min_neighbors", "grid"),
@@ -48,7 +48,7 @@ def resolve_settings(method: Method, variant: Variant, options: Mapping[str, Any
             raise ValueError(f"`{name}` does not apply to `method={method!r}`. Leave it out, or use {takers}.")
     given = {name: _checked(name, value) for name, value in given.items()}
 
-    defaults = dict(PUBLISHED[method]) if variant == "published" else {}
+    defaults = PUBLISHED[method] | {"pool_sections": True} if variant == "published" else {}
     if method == "hdwgcna":
         defaults["network_type"] = "signed"
     if "metacell_size" in given:
@@ -85,7 +85,7 @@ def _checked(name: str, value: Any) -> Any:
         if not (isinstance(value, Real) and 0 < float(value) < np.inf):
             raise ValueError(f"`{name}` must be a positive number, not {value!r}. Leave it out to have it chosen.")
         return float(value)
-    if name in ("grid", "cluster_networks"):
+    if name in ("pool_sections", "grid", "cluster_networks"):
         if not isinstance(value, bool | np.bool_):
             raise ValueError(f"`{name}` must be True or False, not {value!r}.")
         return bool(value)

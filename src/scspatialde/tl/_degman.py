@@ -124,8 +124,8 @@ def degman(
 
     Returns
     -------
-    Nothing. Writes the table to ``varm[key_added]``, the histograms to ``varm[key_added + "_levels"]``, and labels and
-    settings to ``uns[key_added]``. Read them with :mod:`scspatialde.get`.
+    Nothing. Writes the table to ``varm[key_added]``, the histograms and the subjects' residuals to further keys of
+    ``varm`` that start with it, and labels and settings to ``uns[key_added]``. Read them with :mod:`scspatialde.get`.
 
     Examples
     --------

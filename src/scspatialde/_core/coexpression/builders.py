@@ -31,6 +31,7 @@ class Settings(NamedTuple):
     published: bool
     normalize: Normalize | None = None
     target_sum: float | None = None
+    pool_sections: bool = False
     bandwidth: float | None = None
     min_neighbors: int = 10
     grid: bool = False
@@ -95,7 +96,7 @@ def _centred_apart(cells: Cells, settings: Settings) -> Ints:
     Phenotypes have neither, and what their shares differ by between images is tissue.
     """
     are_phenotypes = settings.normalize == "none" and (cells.values.data == 1).all()
-    return np.zeros_like(cells.section) if settings.published or are_phenotypes else cells.section
+    return np.zeros_like(cells.section) if settings.pool_sections or are_phenotypes else cells.section
 
 
 def _correlate(values: csr_array, group: Ints, settings: Settings) -> Correlation:
@@ -155,7 +156,7 @@ def _spacex(cells: Cells, settings: Settings) -> tuple[Correlation, dict[int, Fl
         if len(rows) >= MIN_CLUSTER_CELLS:
             cluster = cells.take(rows)
             bandwidth = settings.bandwidth or published_bandwidth(cluster)
-            effects = cell_effects(cluster, bandwidth, filter_twice=settings.published, pool=settings.published)
+            effects = cell_effects(cluster, bandwidth, filter_twice=settings.published, pool=settings.pool_sections)
             correlation = pearson((effects[part] for part in slabs(*effects.shape)), n_genes)
             without(correlation.matrix, constant_genes(cluster.values))
             found[int(cluster.cluster[0])] = correlation

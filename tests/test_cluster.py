@@ -1,6 +1,7 @@
 """A real dask cluster on this machine gives the results of threads."""
 
 import os
+import threading
 import time
 from functools import partial
 
@@ -11,7 +12,7 @@ import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
 import scspatialde as ssd
-from scspatialde._core.cluster import Workers, spread
+from scspatialde._core.cluster import Workers, spread, spread_splits
 from scspatialde._data import options
 
 KEYS = {"reference": "control", "subject_key": "subject"}
@@ -107,3 +108,38 @@ def test_workers_of_another_version_are_not_used(client, monkeypatch, caplog):
     monkeypatch.setattr(options, "version", lambda _: str(os.getpid() == here))
     assert options.resolve_workers(None).client is None
     assert "2 of its workers lack this version" in caplog.text
+
+
+def test_splits_side_by_side_leave_the_settings_alone(client):
+    adata = ssd.datasets.cell_type_study(n_cells=200, n_genes=40)
+    adata.obs["part"] = (adata.obs_names.argsort() % 6).astype(str)
+    before, found = dask.config.get("distributed.admin.large-graph-warning-threshold"), []
+    for n_jobs in (None, 1):
+        ssd.tl.degman(adata, "condition", **KEYS, split_by="part", n_jobs=n_jobs)
+        found.append(ssd.get.de_results(adata, "degman"))
+    pd.testing.assert_frame_equal(*found, **ROUNDING)
+    assert dask.config.get("distributed.admin.large-graph-warning-threshold") == before
+
+
+def test_an_interrupt_ends_the_other_splits():
+    started, interrupted, ended, done = threading.Event(), threading.Event(), threading.Event(), []
+
+    def step(task):
+        started.set()
+        interrupted.wait(60)
+        done.append(task)
+
+    def work(number, workers):
+        if number == 0:
+            started.wait(60)
+            raise KeyboardInterrupt
+        try:
+            return list(spread(step, int, range(100), workers))
+        finally:
+            ended.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        spread_splits(work, [1] * 8, Workers(2), "", "")
+    interrupted.set()
+    assert ended.wait(60)
+    assert 1 <= len(done) <= 2

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from analyses import analysed, tables
 from scipy import sparse
 
 import scspatialde as ssd
@@ -48,6 +49,7 @@ JOBS = {
 def _small_chunks(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_ENTRIES", 4000)
     monkeypatch.setattr(scratch, "SPOOL_BYTES", 10_000)
+    monkeypatch.setattr(scratch, "MIN_JOINED_ENTRIES", 4000)
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +99,7 @@ FORMS = {
     ),
     "zarr dataset": zarr_dataset,
     "zarr array": lambda adata, _: with_x(adata, zarr.array(adata.X.toarray(), chunks=(700, 7))),
+    "big-endian": lambda adata, folder: backed(with_x(adata, adata.X.toarray().astype(">f4")), folder),
     "dask dense": lambda adata, _: with_x(adata, da.from_array(adata.X.toarray().astype(np.uint8), chunks=(130, 17))),
     "dask sparse": lambda adata, _: with_x(adata, da.from_array(sparse.csr_matrix(adata.X), chunks=(50, -1))),
 }
@@ -162,9 +165,8 @@ def test_saved_results_are_used_from_disk(study, reopen, tmp_path):
     table, on_disk = spatialdenet(adata), reopen(adata, tmp_path)
     pd.testing.assert_frame_equal(ssd.get.de_results(on_disk), table)
     pd.testing.assert_frame_equal(spatialdenet(on_disk), table)
-    drawn = [
-        ssd.get._lookup.cell_expression(each, ["gene7", "gene3", "gene7"], "spatialdenet") for each in (adata, on_disk)
-    ]
+    expression = ssd.get._lookup.accepts_lazy(ssd.get._lookup.cell_expression)
+    drawn = [expression(each, ["gene7", "gene3", "gene7"], "spatialdenet") for each in (adata, on_disk)]
     np.testing.assert_array_equal(drawn[0][0].toarray(), drawn[1][0].toarray())
     assert drawn[0][1:] == drawn[1][1:]
 
@@ -177,7 +179,9 @@ def test_a_backed_object_is_saved_with_its_results(study, tmp_path):
 
 def test_a_subset_of_a_lazy_object(study, tmp_path):
     chosen = study.obs["chosen"].to_numpy()
-    pd.testing.assert_frame_equal(degman(lazy(study.copy(), tmp_path)[chosen]), degman(study[chosen].copy()))
+    with pytest.warns(ad.ImplicitModificationWarning):  # As for any view.
+        table = degman(lazy(study.copy(), tmp_path)[chosen])
+    pd.testing.assert_frame_equal(table, degman(study[chosen].copy()))
 
 
 @pytest.mark.parametrize("job", [spatialdenet, degman, lambda adata: ssd.pp.tissue_network(adata, **SECTIONS)])
@@ -200,3 +204,40 @@ def test_a_missing_temporary_folder_is_named(study, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     with pytest.raises(OSError, match=r"working copy.*absent.*tempfile.tempdir"):
         degman(adata)
+
+
+@pytest.mark.parametrize("tables_loaded", [False, True])
+def test_every_table_is_read_from_a_lazy_object(tables_loaded, tmp_path):
+    adata = analysed("study")
+    expected, on_disk = tables(adata, gene := adata.var_names[0]), lazy(adata, tmp_path)
+    if tables_loaded:
+        on_disk.obs, on_disk.var = on_disk.obs.to_memory(), on_disk.var.to_memory()
+    for name, table in tables(on_disk, gene).items():
+        pd.testing.assert_frame_equal(table, expected[name], check_dtype=False, check_categorical=False)
+
+
+def test_a_lazy_object_stays_lazy_so_that_its_store_is_not_overwritten(study, tmp_path):
+    adata = study.copy()
+    adata.raw = adata
+    table = spatialdenet(adata := lazy(adata, tmp_path))
+    with pytest.raises(NotImplementedError):
+        adata.write_zarr(tmp_path / "study.zarr")
+    assert adata.X.compute().sum() == study.X.sum()
+
+    results = ad.AnnData(obs=adata.obs, var=adata.var, varm=adata.varm, uns=adata.uns).to_memory()
+    results.write_h5ad(tmp_path / "results.h5ad")
+    results = ad.read_h5ad(tmp_path / "results.h5ad")
+    pd.testing.assert_frame_equal(ssd.get.de_results(results), table)
+    assert results.obs["tissue_network"].nunique() == len(results.uns["tissue_network"]["nodes"])
+
+
+def test_a_closed_file_is_opened_again(study, expected, tmp_path):
+    (adata := backed(study.copy(), tmp_path)).file.close()
+    pd.testing.assert_frame_equal(JOBS["degman"](adata), expected["degman"])
+
+
+def test_the_working_copy_of_a_wide_dense_matrix_is_small(monkeypatch):
+    monkeypatch.setattr(scratch, "MIN_JOINED_ENTRIES", 10**6)
+    values = np.random.default_rng(0).poisson(0.05, (1000, 2000))
+    copy = scratch.Scratch(values.shape, chunks.chunks(zarr.array(values, chunks=(20, 2000))), np.arange(1000) % 20, 1)
+    assert copy._file.tell() < 6 * np.count_nonzero(values)

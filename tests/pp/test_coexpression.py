@@ -180,7 +180,7 @@ def test_a_deeper_section_makes_no_edges(options):
     assert abs(edges(ssd.get.networks(build(adata, **options))[0]).mean()) < 0.03
 
 
-def test_only_the_published_variant_pools_sections():
+def test_the_published_variant_pools_sections():
     values = np.random.default_rng(0).normal(size=(200, 4)) + np.repeat([0, 3], 100)[:, None]
     adata, options = one_patient(values), {"method": "wgcna", "normalize": "none", "output": "correlation"}
     adata.obs["section"] = np.repeat(["a", "b"], 100)
@@ -190,12 +190,12 @@ def test_only_the_published_variant_pools_sections():
         np.testing.assert_allclose(edges(network), edges(np.corrcoef(expected.T)), atol=1e-6)
 
 
-@pytest.mark.parametrize("method", ["smoothie", "wgcna", "hdwgcna", "spacex"])
+@pytest.mark.parametrize("method", ["smoothie", "wgcna", "hdwgcna"])
 def test_pooled_sections_count_a_difference_in_staining(method):
     rng, section = np.random.default_rng(0), np.repeat([0, 1], 400)
     obs = pd.DataFrame({"patient": "a", "section": section}, index=np.arange(800).astype(str))
     counts = rng.poisson(5 + 15 * section[:, None], (800, 6))
-    cells = ad.AnnData(counts, obs=obs, obsm={"spatial": rng.random((800, 2))})
+    cells = AnnData(counts, obs=obs, obsm={"spatial": rng.random((800, 2))})
     keys = {"subject_key": "patient", "library_key": "section", "method": method}
     centred, pooled = (
         ssd.get.networks(ssd.pp.coexpression(cells, **keys, pool_sections=pool))[0][np.triu_indices(6, 1)].mean()

@@ -16,6 +16,8 @@ Result = TypeVar("Result")
 #: Tasks at the scheduler: this many for each thread of the cluster, within bounds. It holds their inputs; and an
 #: adaptive cluster grows only if tasks are waiting.
 WAITING_PER_THREAD, WAITING = 2, (8, 128)
+#: dask's settings are shared by all threads.
+_SUBMITTING = threading.Lock()
 
 
 class Workers(NamedTuple):
@@ -25,6 +27,8 @@ class Workers(NamedTuple):
     threads: int
     #: A ``distributed.Client``.
     client: Any = None
+    #: Set to end work that runs off the main thread, and so sees no interrupt.
+    stop: threading.Event | None = None
 
     @property
     def slots(self) -> int:
@@ -36,9 +40,15 @@ def spread(
     work: Callable[[Input], Result], prepare: Callable[[Task], Input], tasks: Sequence[Task], workers: Workers
 ) -> Iterator[Result]:
     """Yield ``work(prepare(task))`` in order. ``prepare`` always runs here, so workers need no access to the data."""
+
+    def begin(task: Task) -> Input:
+        if workers.stop is not None and workers.stop.is_set():
+            raise CancelledError
+        return prepare(task)
+
     if workers.client is None:
-        return in_threads(lambda task: work(prepare(task)), tasks, workers.threads)
-    return _on_cluster(work, prepare, tasks, workers)
+        return in_threads(lambda task: work(begin(task)), tasks, workers.threads)
+    return _on_cluster(work, begin, tasks, workers)
 
 
 def spread_tasks(
@@ -76,12 +86,15 @@ def spread_splits(
     """
     large = [2 * workers.threads * size > sum(sizes) for size in sizes]
     in_turn, together = ([number for number in range(len(sizes)) if large[number] == side] for side in (True, False))
-    alone = workers._replace(threads=1)
+    alone = Workers(1, workers.client, stop := threading.Event())
     results = chain(
         (work(number, workers) for number in in_turn),
         in_threads(lambda number: work(number, alone), together, workers.threads),
     )
-    found = dict(zip(in_turn + together, progress(len(sizes), label, unit, results), strict=True))
+    try:
+        found = dict(zip(in_turn + together, progress(len(sizes), label, unit, results), strict=True))
+    finally:
+        stop.set()
     return [found[number] for number in range(len(sizes))]
 
 
@@ -90,7 +103,7 @@ def _on_cluster(
 ) -> Iterator[Result]:
     import dask
 
-    preparing, submitting = threading.Semaphore(workers.threads), threading.Lock()
+    preparing = threading.Semaphore(workers.threads)
     pending: set[Any] = set()
     stopped = False
 
@@ -98,22 +111,22 @@ def _on_cluster(
         with preparing:
             call = _Call(work, prepare(task))
         # The input goes with the task, unlike scattered data, so that the scheduler can repeat it when a worker dies.
-        with submitting, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+        with _SUBMITTING, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
             if stopped:
                 raise CancelledError
             pending.add(future := workers.client.submit(_run, call, key=f"scspatialde-{uuid.uuid4().hex}"))
         del call
         result = future.result()
-        with submitting:
+        with _SUBMITTING:
             pending.discard(future)
         return result
 
     try:
         yield from in_threads(run, tasks, min(max(WAITING_PER_THREAD * workers.slots, WAITING[0]), WAITING[1]))
     finally:
-        with submitting:
+        with _SUBMITTING:
             stopped = True
-            if pending:
+            if pending and workers.client.status == "running":
                 workers.client.cancel(list(pending))
 
 

@@ -16,13 +16,14 @@ from scipy import sparse
 
 from .compute import in_threads
 from .counts import members
-from .tiles import Tile, Tiled, runs, select, without_repeats
+from .tiles import Tile, Tiled, runs, select, take, without_repeats
 from .types import Ints
 
 #: A smaller copy stays in memory.
 SPOOL_BYTES = 2**26
 #: Chunks that are in memory at a time.
 MAX_CHUNKS = 4
+MIN_JOINED_ENTRIES = 2**22
 
 
 class Chunk(NamedTuple):
@@ -57,7 +58,7 @@ class Scratch(Tiled):
         def groups_of(start: int, stop: int) -> list[Ints]:
             return [own + start for own in members(group[start:stop])]
 
-        tasks = ((chunk, groups_of(chunk.cells.start, chunk.cells.stop)) for chunk in chunks)
+        tasks = ((chunk, groups_of(chunk.cells.start, chunk.cells.stop)) for chunk in _as_sparse(chunks))
         for pieces in in_threads(lambda task: _by_columns(*task), tasks, min(n_jobs, MAX_CHUNKS), lazily=True):
             for piece, arrays in pieces:
                 self._pieces[int(self._group[piece.cells[0]])].append(piece._replace(offset=self._file.tell()))
@@ -77,10 +78,11 @@ class Scratch(Tiled):
                     yield from self._read_piece(piece, start, stop, position, genes.start)
 
     def _read_piece(self, piece: _Piece, start: int, stop: int, position: np.ndarray, first: int) -> Iterator[Tile]:
-        pointers = self._read(piece.offset, np.dtype(np.int64), start - piece.genes.start, stop - piece.genes.start + 1)
-        rows_at = piece.offset + pointers.itemsize * (piece.genes.stop - piece.genes.start + 1)
+        pointer_type = np.min_scalar_type(piece.n_entries)
+        pointers = self._read(piece.offset, pointer_type, start - piece.genes.start, stop - piece.genes.start + 1)
+        rows_at = piece.offset + pointer_type.itemsize * (piece.genes.stop - piece.genes.start + 1)
         values_at = rows_at + piece.row_type.itemsize * piece.n_entries
-        for low, high in runs(lengths := np.diff(pointers)):
+        for low, high in runs(lengths := np.diff(pointers).astype(np.int64)):
             row = self._read(rows_at, piece.row_type, pointers[low], pointers[high]).astype(np.uint32)
             value = self._read(values_at, piece.value_type, pointers[low], pointers[high]).astype(np.float64)
             gene = np.repeat(np.arange(start + low - first, start + high - first, dtype=np.uint32), lengths[low:high])
@@ -95,7 +97,7 @@ class Scratch(Tiled):
         except OSError as error:
             raise OSError(
                 f"The working copy of the matrix could not be written to {tempfile.gettempdir()!r}: {error}. It takes "
-                "4 to 12 bytes for each value that is not 0. Set `tempfile.tempdir` to a folder with room for it."
+                "about 4 to 12 bytes for each value that is not 0. Set `tempfile.tempdir` to a folder with room."
             ) from error
 
     def _read(self, offset: int, dtype: np.dtype, start: int, stop: int) -> np.ndarray:
@@ -104,23 +106,43 @@ class Scratch(Tiled):
             return np.frombuffer(self._file.read(int(stop - start) * dtype.itemsize), dtype)
 
 
+def _as_sparse(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Drop the zeros of dense chunks, and join what is left of consecutive ones, as each piece has a fixed cost."""
+    held: list[Chunk] = []
+
+    def joined() -> Chunk:
+        cells = slice(held[0].cells.start, held[-1].cells.stop)
+        return Chunk(cells, held[0].genes, sparse.vstack([each.values for each in held], format="csr"))
+
+    for chunk in chunks:
+        follows = held and (chunk.cells.start, chunk.genes) == (held[-1].cells.stop, held[-1].genes)
+        if held and (not follows or sum(each.values.size for each in held) >= MIN_JOINED_ENTRIES):
+            yield joined()
+            held.clear()
+        if not isinstance(chunk.values, np.ndarray):
+            yield chunk
+        else:
+            held.append(chunk._replace(values=take(np.asarray(chunk.values), *map(np.arange, chunk.values.shape))))
+    if held:
+        yield joined()
+
+
 def _by_columns(chunk: Chunk, groups: list[Ints]) -> list[tuple[_Piece, list[np.ndarray]]]:
     """Return a piece for each group's cells, and its arrays."""
-    rows = chunk.values.astype(np.float32) if chunk.values.dtype == np.float16 else chunk.values
-    rows, pieces = sparse.csr_array(rows) if len(groups) > 1 else rows, []
+    rows, pieces = sparse.csr_array(chunk.values) if len(groups) > 1 else chunk.values, []
     for own in groups:
         columns = without_repeats(sparse.csc_array(rows[own - chunk.cells.start] if len(groups) > 1 else rows))
         row, values = columns.indices.astype(np.min_scalar_type(len(own))), _compact(columns.data)
         piece = _Piece(own, chunk.genes, len(row), row.dtype, values.dtype)
-        pieces.append((piece, [columns.indptr.astype(np.int64), row, values]))
+        pieces.append((piece, [columns.indptr.astype(np.min_scalar_type(len(row))), row, values]))
     return pieces
 
 
 def _compact(values: np.ndarray) -> np.ndarray:
-    """Return small counts in two bytes each, and anything else as it is."""
-    with np.errstate(invalid="ignore"):
-        small = values.astype(np.uint16)
-    return small if np.array_equal(small, values) else values
+    """Return the values in two or four bytes each, if that changes none."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        smaller = (values.astype(dtype) for dtype in (np.uint16, np.float32))
+        return next((each for each in smaller if np.array_equal(each, values)), values)
 
 
 def _positions(cells: Ints, chosen: Ints) -> np.ndarray:

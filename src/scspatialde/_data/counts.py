@@ -154,7 +154,10 @@ def _read_matrix(adata: AnnData, reading: Reading) -> Matrix:
 
 
 def _x(adata: AnnData) -> Any:
-    return None if adata.isbacked and "X" not in adata.file else adata.X
+    try:
+        return adata.X
+    except KeyError:  # A backed file without it.
+        return None
 
 
 def _canonical(source: np.ndarray | sparse.sparray) -> Matrix:
@@ -193,5 +196,9 @@ def _where_counts_are(adata: AnnData) -> str:
     if found := [f"`layer={name!r}`" for name in _layers(adata) if holds_counts(adata.layers[name])]:
         return f"Pass {' or '.join(found)}, which holds counts."
     if adata.raw is not None and holds_counts(adata.raw.X):
-        return "`adata.raw` holds counts: use `adata.raw.to_adata()`."
+        return (
+            "`adata.raw` holds counts: use `adata.raw.to_adata()`"
+            + ", after `adata.to_memory()`" * adata.isbacked
+            + "."
+        )
     return "Keep the counts in a layer before normalising, and pass its name as `layer`."

@@ -13,7 +13,7 @@ from .._core.types import Floats, Ints
 from .cohort import POSITION, read_networks
 from .counts import check_gene_names
 from .limits import check_magnitude
-from .options import check_count, check_key, check_variant, check_writable, suggest
+from .options import check_adata, check_count, check_key, check_variant, check_writable, suggest
 from .results import check_format
 
 MIN_GENES, MIN_SUBJECTS, MAX_SUBJECTS, MAX_SUBNETWORKS = 3, 2, 10_000, 30
@@ -89,6 +89,7 @@ def check_free(cohort: AnnData, key: str, tool: str, slots: Mapping[str, str]) -
 
 def read_fit(cohort: AnnData, key: str, tool: str) -> dict[str, Any]:
     """Return ``uns[key]``, or say which call makes it."""
+    check_adata(cohort)
     check_format(info := cohort.uns.get(key), key)
     if tool_of(info) != tool:
         stored = [name for name, value in cohort.uns.items() if tool_of(value) == tool]

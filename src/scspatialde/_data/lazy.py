@@ -1,13 +1,18 @@
-"""Tell what is in memory, and load the small parts of an object that is not."""
+"""Tell what is in memory, and let functions work on a lazily read object as on any other."""
 
+import inspect
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def in_memory(source: object) -> bool:
@@ -29,12 +34,59 @@ def loaded(value: Any) -> Any:
     return value.compute() if is_dask(value) else value
 
 
-def load_annotations(adata: AnnData) -> None:
-    """Load the tables and results of a lazily read object, in place. Matrices and graphs stay where they are."""
-    if isinstance(adata.obs, pd.DataFrame) and isinstance(adata.var, pd.DataFrame):
-        return
-    obsm = {key: value if is_dask(value) else loaded(value) for key, value in adata.obsm.items()}
-    parts = {name: loaded(getattr(adata, name)) for name in ("obs", "var", "varm", "uns")}
-    # The tables of `obsm` and `varm` are checked against the names, which may only now be read.
-    adata.obs, adata.var = parts["obs"], parts["var"]
-    adata.obsm, adata.varm, adata.uns = obsm, parts["varm"], parts["uns"]
+def accepts_lazy(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run a function on a twin of its first argument with the tables in memory, and hand back what it stores.
+
+    The user's tables stay lazy. That is also what stops anndata from saving over the store that the matrix is in.
+    """
+    first = next(iter(inspect.signature(function).parameters))
+
+    @wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Result:
+        adata: Any = args[0] if args else kwargs.get(first)
+        if not (isinstance(adata, AnnData) and _has_lazy_table(adata.obs, adata.var, adata.varm, adata.uns)):
+            return function(*args, **kwargs)
+        twin, call = _twin(adata), inspect.signature(function).bind(*args, **kwargs)
+        obs, varm, uns = twin.obs.copy(), dict(twin.varm), dict(twin.uns)
+        call.arguments[first] = twin
+        result = function(*call.args, **call.kwargs)
+        for name, column in twin.obs.items():
+            if not column.equals(obs.get(name)):
+                adata.obs[name] = column.array
+        for slot, before in (("varm", varm), ("uns", uns)):
+            for key in before.keys() - getattr(twin, slot).keys():
+                del getattr(adata, slot)[key]
+            for key, value in getattr(twin, slot).items():
+                if value is not before.get(key):
+                    getattr(adata, slot)[key] = _indexed(value, adata.var_names) if slot == "varm" else value
+        return result
+
+    return run
+
+
+def _has_lazy_table(*values: object) -> bool:
+    return any(
+        type(value).__name__ == "Dataset2D" or (isinstance(value, Mapping) and _has_lazy_table(*value.values()))
+        for value in values
+    )
+
+
+def _twin(adata: AnnData) -> AnnData:
+    """Share the matrices and graphs, and load the rest."""
+    obs, var = loaded(adata.obs), loaded(adata.var)
+    return AnnData(
+        adata.X,
+        obs=obs,
+        var=var,
+        uns=loaded(adata.uns),
+        obsm={key: each if is_dask(each) else _indexed(loaded(each), obs.index) for key, each in adata.obsm.items()},
+        varm={key: _indexed(loaded(each), var.index) for key, each in adata.varm.items()},
+        layers={key: each for key, each in adata.layers.items() if key is not None},
+        obsp=dict(adata.obsp),
+        raw=None if adata.raw is None else {"X": adata.raw.X, "var": loaded(adata.raw.var)},
+    )
+
+
+def _indexed(value: Any, names: pd.Index) -> Any:
+    """Give a table its axis' names. An object that was read without them has stand-ins."""
+    return value.set_axis(names) if isinstance(value, pd.DataFrame) else value

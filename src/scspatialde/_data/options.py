@@ -16,7 +16,6 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.cluster import Workers
-from .lazy import load_annotations
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -74,8 +73,6 @@ def read_adata(data: AnnData | SpatialData, table_key: str | None, *, spatial_ke
     A tool that needs coordinates passes ``spatial_key``, so that a table without them is refused with the remedy.
     """
     if not isinstance(data, _imported("spatialdata", "SpatialData") or ()):
-        if isinstance(data, AnnData):
-            load_annotations(data)
         check_adata(data)
         if table_key is not None:
             raise ValueError(f"`table_key={table_key!r}` is for a SpatialData object, not an AnnData. Leave it out.")
@@ -157,7 +154,7 @@ def resolve_workers(n_jobs: int | None) -> Workers:
     if n_unfit := sum(each != version("scspatialde") for each in found.values()):
         logger.warning("Not using the dask cluster: %d of its workers lack this version of scspatialde.", n_unfit)
         return Workers(threads)
-    logger.info("Using the dask cluster, which has %d workers now.", len(found))
+    logger.log(logging.INFO if found else logging.WARNING, "Using the dask cluster, with %d workers now.", len(found))
     return Workers(threads, client)
 
 

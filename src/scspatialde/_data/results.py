@@ -20,7 +20,6 @@ from .._core.degman.permutation import METHODS
 from .._core.spatialdenet.causes import CAUSES
 from .counts import check_gene_names
 from .labels import find_label
-from .lazy import load_annotations
 from .options import FORMAT_VERSION, check_key, check_writable, logger, suggest
 from .ranking import LIMITS, scanpy_entries
 
@@ -147,7 +146,6 @@ def check_format(info: object, key: str) -> None:
 
 def read_info(adata: AnnData, key: str, tool: str | None = None) -> dict[str, Any]:
     """Return ``uns[key]``, or say which call makes it. ``tool`` is the one that must have written it, if any."""
-    load_annotations(adata)
     check_format(info := adata.uns.get(key), key)
     if not _is_result(info):
         stored = [name for name, value in adata.uns.items() if _is_result(value)]

@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._data.audit import TABLES, read_audit
+from .._data.lazy import accepts_lazy
 from .._data.options import suggest
 from .._data.results import read_varm
 
@@ -12,6 +13,7 @@ LABELS = ["split", "contrast"]
 STABILITY = ["log2fc", "pval", "stability", "worst_pval", "worst_without", "log2fc_min", "log2fc_max"]
 
 
+@accepts_lazy
 def audit(
     adata: AnnData, table: Literal["false_positives", "power", "stability"] = "false_positives", *, key: str = "audit"
 ) -> pd.DataFrame:

@@ -1,9 +1,11 @@
 import pandas as pd
 from anndata import AnnData
 
+from .._data.lazy import accepts_lazy
 from .._data.results import CATEGORIES, read_info, read_tables
 
 
+@accepts_lazy
 def de_results(adata: AnnData, key: str = "spatialdenet") -> pd.DataFrame:
     """Return differential expression results as one long table.
 

@@ -1,10 +1,12 @@
 import pandas as pd
 from anndata import AnnData
 
+from .._data.lazy import accepts_lazy
 from .._data.ranking import signed_scores
 from ._lookup import chosen_comparisons
 
 
+@accepts_lazy
 def de_scores(
     adata: AnnData, key: str = "spatialdenet", *, split: str | None = None, contrast: str | None = None
 ) -> pd.DataFrame:

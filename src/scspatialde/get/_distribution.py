@@ -3,9 +3,11 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.degman.statistic import first_count
+from .._data.lazy import accepts_lazy
 from .._data.results import gene_positions, read_info, read_tables, read_varm
 
 
+@accepts_lazy
 def distribution(adata: AnnData, gene: str, *, key: str = "degman") -> pd.DataFrame:
     """Return a gene's histograms as DEGman compared them, after matching depth, beside the fitted laws.
 

@@ -4,10 +4,12 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._data.fits import read_fit
+from .._data.lazy import accepts_lazy
 from .._data.results import read_varm
 from ._gene_lists import LISTED, gene_lists
 
 
+@accepts_lazy
 def enrichment(adata: AnnData, key: str = "enrich") -> pd.DataFrame:
     """Return the over-representation of gene sets. Results whose hits or modules have since changed are refused.
 

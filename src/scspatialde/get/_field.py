@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._data.lazy import accepts_lazy
 from .._data.network import stored_network
 from .._data.results import choose_label, gene_positions, read_info, read_varm
 
 
+@accepts_lazy
 def field(
     adata: AnnData,
     genes: str | Sequence[str],

@@ -11,6 +11,7 @@ from scipy import sparse
 from .._data.chunks import read_genes
 from .._data.design import ALL_CELLS
 from .._data.labels import find_label, label_text, read_labels
+from .._data.lazy import accepts_lazy as accepts_lazy
 from .._data.results import choose_label, gene_positions, read_info, read_tables
 from .._data.space import read_coordinates
 from ._de_results import de_results

@@ -2,11 +2,13 @@ from typing import Any
 
 from anndata import AnnData
 
+from .._data.lazy import accepts_lazy
 from .._data.ranking import LIMITS, scanpy_entries
 from .._data.results import read_info
 from ._lookup import chosen_comparisons
 
 
+@accepts_lazy
 def rank_genes_groups(
     adata: AnnData, key: str = "spatialdenet", *, split: str | None = None, contrast: str | None = None
 ) -> dict[str, Any]:

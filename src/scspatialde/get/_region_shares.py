@@ -1,9 +1,11 @@
 import pandas as pd
 from anndata import AnnData
 
+from .._data.lazy import accepts_lazy
 from .._data.results import read_info
 
 
+@accepts_lazy
 def region_shares(adata: AnnData, key: str = "spatialdenet") -> pd.DataFrame:
     """Return the tests of whether each region's share of the cells differs, with subjects as replicates.
 

@@ -2,9 +2,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._data.lazy import accepts_lazy
 from .._data.results import gene_positions, read_info, read_varm
 
 
+@accepts_lazy
 def subject_expression(adata: AnnData, gene: str, *, key: str = "spatialdenet") -> pd.DataFrame:
     """Return a gene's expression in each subject and condition: the values that its test compared.
 

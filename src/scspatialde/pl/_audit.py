@@ -7,6 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from ..get._audit_lookup import audited_rows
+from ..get._lookup import accepts_lazy
 from ._panels import LABEL, SMALL, TICKS, finish_panels, line_count, small_legend
 from ._style import GREY, PALETTE, new_figure, wrap
 
@@ -21,6 +22,7 @@ PANEL_WIDTH, ROW_HEIGHT = 2.1, 0.42
 CLASSES = {"all": (1.0, PALETTE[0]), "half or more": (0.5, PALETTE[5]), "fewer": (0.0, PALETTE[4])}
 
 
+@accepts_lazy
 def audit(
     adata: AnnData,
     table: Literal["false_positives", "power", "stability"] | None = None,

@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from ..get import distribution as stored_distribution
-from ..get._lookup import condition_colors, one_contrast, split_results
+from ..get._lookup import accepts_lazy, condition_colors, one_contrast, split_results
 from ._style import GREY, PALETTE, PLAIN, finish, new_figure, wrap
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ FAMILY_NAMES = {"poisson": "Poisson", "nb": "NB", "zinb": "ZINB"}
 MAX_TICKS = 9
 
 
+@accepts_lazy
 def distribution(
     adata: AnnData,
     gene: str,

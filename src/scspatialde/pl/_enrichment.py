@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from ..get._enrichment_lookup import SIGNIFICANT, enriched_lists, top_terms
+from ..get._lookup import accepts_lazy
 from ._panels import LABEL, SMALL, TICKS, finish_panels, line_count, one_panel, small_legend
 from ._style import wrap
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 LARGEST_DOT, SMALLEST_DOT = 110, 6
 
 
+@accepts_lazy
 def enrichment(
     adata: AnnData,
     key: str = "enrich",

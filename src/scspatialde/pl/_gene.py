@@ -6,7 +6,15 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..get._lookup import cell_values, condition_colors, gene_samples, label_text, order_conditions, time_order
+from ..get._lookup import (
+    accepts_lazy,
+    cell_values,
+    condition_colors,
+    gene_samples,
+    label_text,
+    order_conditions,
+    time_order,
+)
 from ._gene_labels import headline_inches, label_gene
 from ._sections import color_scale, draw_section, section_grid
 from ._style import GREY, PLAIN, as_numbers, condition_palette, finish, longest_word, new_figure, shorten, wrap
@@ -21,6 +29,7 @@ MAX_GROUPS = 5
 MAX_TICKS = 24
 
 
+@accepts_lazy
 def gene(
     adata: AnnData,
     gene: str,

@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from ..get._lookup import (
     SplitResults,
+    accepts_lazy,
     condition_colors,
     gene_positions,
     label_text,
@@ -34,6 +35,7 @@ Z_LIMIT = 2.5
 TREE_WIDTH, GAP = 0.12, 0.012
 
 
+@accepts_lazy
 def heatmap(
     adata: AnnData,
     key: str = "spatialdenet",

@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from ..get._enrichment_lookup import SIGNIFICANT, enriched_lists, linked_genes, top_terms
+from ..get._lookup import accepts_lazy
 from ._panels import LABEL, LINE, TICKS, finish_panels, line_count, one_panel, small_legend
 from ._style import PALETTE, shorten, wrap
 
@@ -21,6 +22,7 @@ LISTS, TERMS_LEFT, TERMS_RIGHT, GENES = 0.0, 0.16, 0.8, 1.0
 LINE_COLORS = [color for color in PALETTE if color != "#F0E442"]
 
 
+@accepts_lazy
 def pathway_network(
     adata: AnnData,
     key: str = "enrich",

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..get._lookup import choose_label
+from ..get._lookup import accepts_lazy, choose_label
 from ..get._network_view import NetworkView, network_view
 from ._sections import color_scale, draw_section, section_grid
 from ._style import GREY, PALETTE, PLAIN, RASTERISE_ABOVE, category_colors, finish, new_figure, shorten, wrap
@@ -22,6 +22,7 @@ MAX_SECTIONS = 36
 MARKERS = "os^Dv"
 
 
+@accepts_lazy
 def tissue_network(
     adata: AnnData,
     color: str | None = None,

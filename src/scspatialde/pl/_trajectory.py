@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..get._lookup import condition_colors, gene_samples, order_conditions, time_order
+from ..get._lookup import accepts_lazy, condition_colors, gene_samples, order_conditions, time_order
 from ._gene_labels import headline_inches, label_gene
 from ._panels import small_legend
 from ._style import (
@@ -34,6 +34,7 @@ TICK_GAP = 0.1
 MAX_LEGEND_ROWS = 16
 
 
+@accepts_lazy
 def trajectory(
     adata: AnnData,
     gene: str,

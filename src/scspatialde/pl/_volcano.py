@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..get._lookup import gene_positions, one_contrast, split_results
+from ..get._lookup import accepts_lazy, gene_positions, one_contrast, split_results
 from ._style import GREY, PALETTE, PLAIN, RASTERISE_ABOVE, finish, new_figure, wrap
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 LABEL_OFFSETS = [(side * x, y) for x in (4, 14, 28) for y in (0, 8, -8, 17, -17, 26) for side in (1, -1)]
 
 
+@accepts_lazy
 def volcano(
     adata: AnnData,
     key: str = "spatialdenet",

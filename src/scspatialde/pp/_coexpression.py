@@ -18,6 +18,7 @@ from .._core.types import Floats, Ints
 from .._data.cohort import NETWORK_KEY, check_size, make_cohort
 from .._data.counts import check_gene_names
 from .._data.labels import read_mask
+from .._data.lazy import accepts_lazy
 from .._data.options import Variant, check_count, logger, read_adata, resolve_workers
 from .._data.space import nearest_neighbors
 from ._coexpression_cells import Source, choose_bandwidth, read_source
@@ -38,6 +39,7 @@ POINTS = {
 }
 
 
+@accepts_lazy
 def coexpression(
     adata: AnnData | SpatialData,
     *,

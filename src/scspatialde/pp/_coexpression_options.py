@@ -48,7 +48,7 @@ def resolve_settings(method: Method, variant: Variant, options: Mapping[str, Any
             raise ValueError(f"`{name}` does not apply to `method={method!r}`. Leave it out, or use {takers}.")
     given = {name: _checked(name, value) for name, value in given.items()}
 
-    defaults = PUBLISHED[method] | {"pool_sections": True} if variant == "published" else {}
+    defaults: dict[str, Any] = PUBLISHED[method] | {"pool_sections": True} if variant == "published" else {}
     if method == "hdwgcna":
         defaults["network_type"] = "signed"
     if "metacell_size" in given:

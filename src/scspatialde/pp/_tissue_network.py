@@ -15,6 +15,7 @@ from .._core.network.links import join_components, nearest_links
 from .._core.network.partition import choose_n_nodes, cut_section
 from .._core.types import Floats, Ints
 from .._data.counts import Family, Reading
+from .._data.lazy import accepts_lazy
 from .._data.limits import check_memory
 from .._data.network import Network, Tissue, checksum, read_network, read_tissue, stored_network, write_network
 from .._data.options import (
@@ -39,6 +40,7 @@ DEFAULT_KEYS = {"default": "tissue_network", "published": "tissue_network_publis
 DEFAULT_PARAMS = {"n_nodes": None, "n_neighbors": 8, "n_pcs": 10, "connectivity_key": None}
 
 
+@accepts_lazy
 def tissue_network(
     adata: AnnData | SpatialData,
     *,

@@ -16,6 +16,7 @@ from .._core.spatialdenet.inference import Comparer
 from .._core.subjects.estimability import Plan
 from .._core.types import Bools, Floats
 from .._data.audit import TABLES, check_audit_key, write_audit
+from .._data.lazy import accepts_lazy
 from .._data.linear_model import LinearModel
 from .._data.options import check_count, logger, read_adata, resolve_n_jobs
 from .._data.questions import default_questions
@@ -34,6 +35,7 @@ TOO_FEW = "There are too few subjects to relabel: an audit needs two in each con
 Rows = Iterator[tuple[str, pd.DataFrame]]
 
 
+@accepts_lazy
 def audit(
     adata: AnnData | SpatialData,
     key: str = "spatialdenet",

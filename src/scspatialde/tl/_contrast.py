@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from .._data.design import check_comparisons
 from .._data.formula import read_names
+from .._data.lazy import accepts_lazy
 from .._data.limits import check_tables
 from .._data.linear_model import LinearModel
 from .._data.options import read_adata, resolve_n_jobs
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from spatialdata import SpatialData
 
 
+@accepts_lazy
 def contrast(
     adata: AnnData | SpatialData,
     term: str | Sequence[str] | None = None,

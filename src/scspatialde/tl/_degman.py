@@ -31,6 +31,7 @@ from .._data.design import (
 )
 from .._data.formula import build_formula, read_names
 from .._data.labels import read_column, read_mask
+from .._data.lazy import accepts_lazy
 from .._data.limits import check_tables
 from .._data.linear_model import LinearModel
 from .._data.options import Variant, check_count, check_variant, logger, read_adata, resolve_workers
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
 MAX_PERMUTATIONS = 10**7
 
 
+@accepts_lazy
 def degman(
     adata: AnnData | SpatialData,
     condition_key: str,

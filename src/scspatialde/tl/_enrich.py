@@ -14,6 +14,7 @@ from .._core.enrichment import Evidence, over_represented, residuals
 from .._core.types import Floats
 from .._data.fits import check_free
 from .._data.gene_sets import Genes, GeneSets, match_sets, read_gene_sets, read_symbols
+from .._data.lazy import accepts_lazy
 from .._data.options import check_count, logger, read_adata
 from .._data.results import read_varm, write_info
 from ..get._de_results import de_results
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from spatialdata import SpatialData
 
 
+@accepts_lazy
 def enrich(
     adata: AnnData | SpatialData,
     gene_sets: GeneSets,

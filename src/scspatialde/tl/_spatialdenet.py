@@ -20,6 +20,7 @@ from .._data.counts import Family, Reading, check_gene_names, read_size_factors
 from .._data.design import Split, check_comparisons, check_testable, count_left_out, make_splits, read_study
 from .._data.formula import build_formula, read_names
 from .._data.labels import Labels, read_column, read_labels, read_mask
+from .._data.lazy import accepts_lazy
 from .._data.limits import check_fits, check_tables
 from .._data.linear_model import LinearModel
 from .._data.network import read_tissue, write_network
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from spatialdata import SpatialData
 
 
+@accepts_lazy
 def spatialdenet(
     adata: AnnData | SpatialData,
     condition_key: str,

@@ -132,7 +132,7 @@ def tables(adata, gene):
         if tool == "spatialdenet":
             found[key, "subject_expression"] = get.subject_expression(adata, gene, key=key)
         if f"{key}_field" in adata.varm:
-            found[key, "field"] = get.field(adata, gene, key=key, split=str(np.asarray(info["samples"]["split"])[0]))
+            found[key, "field"] = get.field(adata, gene, key=key, split=info["samples"]["split"].iloc[0])
         if "region_shares" in info:
             found[key, "region_shares"] = get.region_shares(adata, key=key)
         if tool == "audit":

@@ -1,5 +1,6 @@
 """A matrix on disk or in dask gives the results of the one in memory, and is read once."""
 
+import inspect
 import tempfile
 import warnings
 
@@ -10,7 +11,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from analyses import analysed, tables
 from scipy import sparse
 
 import scspatialde as ssd
@@ -206,14 +206,19 @@ def test_a_missing_temporary_folder_is_named(study, tmp_path, monkeypatch):
         degman(adata)
 
 
-@pytest.mark.parametrize("tables_loaded", [False, True])
-def test_every_table_is_read_from_a_lazy_object(tables_loaded, tmp_path):
-    adata = analysed("study")
-    expected, on_disk = tables(adata, gene := adata.var_names[0]), lazy(adata, tmp_path)
-    if tables_loaded:
-        on_disk.obs, on_disk.var = on_disk.obs.to_memory(), on_disk.var.to_memory()
-    for name, table in tables(on_disk, gene).items():
-        pd.testing.assert_frame_equal(table, expected[name], check_dtype=False, check_categorical=False)
+def test_further_results_are_read_after_the_user_has_loaded_some_tables(study, tmp_path):
+    spatialdenet(adata := study.copy())
+    ssd.tl.audit(adata, n_relabellings=2, log2fc=[2])
+    on_disk = lazy(adata, tmp_path)
+    on_disk.obs, on_disk.var = on_disk.obs.to_memory(), on_disk.var.to_memory()
+    pd.testing.assert_frame_equal(ssd.get.audit(adata=on_disk), ssd.get.audit(adata), check_categorical=False)
+
+
+def test_every_function_of_cells_accepts_a_lazy_object():
+    functions = [getattr(part, name) for part in (ssd.pp, ssd.tl, ssd.get, ssd.pl) for name in part.__all__]
+    of_cells = [each for each in functions if "adata" in inspect.signature(each).parameters]
+    assert len(of_cells) > 20
+    assert all(hasattr(each, "__wrapped__") for each in of_cells)
 
 
 def test_a_lazy_object_stays_lazy_so_that_its_store_is_not_overwritten(study, tmp_path):

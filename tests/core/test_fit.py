@@ -128,7 +128,7 @@ def many_samples(n_samples, shared_nodes, noise):
     patches, spread = place_knots(np.arange(2880), node, sample, 0 * y, np.empty((2880, 0)), 0 * node)
     model = default_model(patches, links, features, True, rng)
     model = model._replace(priors=model.priors._replace(size_rate=1e-9))
-    fits, _ = fit_genes(counts, spread, model, 1, "")
+    fits, _ = fit_genes(counts, spread, model, Workers(1), "")
     start = rough_values(model, sum_genes(counts, slice(0, 1), spread, len(patches.node), True))
 
     own, (first, second), none = np.eye(n_samples)[sample], start.loadings[0], np.zeros((2880, 2))

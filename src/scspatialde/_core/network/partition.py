@@ -51,7 +51,7 @@ def cut_section(xy: Floats, edges: Ints, n_nodes: int) -> Ints:
     for label, tile in enumerate(tiles):
         node[tile] = label
 
-    _reconnect(node, edges)
+    _reconnect(node, xy, edges)
     if stray.any():
         node[stray] = node[kept[KDTree(xy[kept]).query(xy[stray])[1]]]
     return node
@@ -91,13 +91,14 @@ def _bisect(xy: Floats, cells: Ints, n_tiles: int) -> list[Ints]:
     return _bisect(xy, order[:cut], n_first) + _bisect(xy, order[cut:], n_tiles - n_first)
 
 
-def _reconnect(node: Ints, edges: Ints) -> None:
+def _reconnect(node: Ints, xy: Floats, edges: Ints) -> None:
     """Keep the largest connected part of each tile, and grow those along the graph over the other parts."""
     part = _components(np.compress(node[edges[0]] == node[edges[1]], edges, axis=1), len(node))
     size = np.bincount(part)
     tile_of_part = np.empty(len(size), dtype=np.int64)
     tile_of_part[part] = node
-    by_size = np.argsort(-size, kind="stable")
+    # Small tiles often have equal parts. The more central one is kept, whichever way the section is turned.
+    by_size = np.lexsort([np.bincount(part, ((xy - xy.mean(axis=0)) ** 2).sum(axis=1)), -size])
     is_largest = np.zeros(len(size), dtype=bool)
     is_largest[by_size[np.unique(tile_of_part[by_size], return_index=True)[1]]] = True
     node[~is_largest[part]] = -1

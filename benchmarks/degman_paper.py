@@ -6,7 +6,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from common import degman, edger, log_normalised, print_table, score, wilcoxon
+from common import degman, print_table, score
+from peers import edger, log_normalised, two_arms, wilcoxon
 from scipy import stats
 from sklearn.metrics import f1_score, roc_auc_score, roc_curve
 
@@ -18,11 +19,10 @@ DISTANCES = np.linspace(0, 0.5, 11)
 
 def all_pvalues(adata: AnnData) -> dict[str, pd.Series]:
     """Run every method. A gene that is not tested has NaN."""
-    design = np.column_stack([np.ones(adata.n_obs), adata.obs["condition"] == "treated"])
     return {
         "DEGman": degman(adata)["pval"],
         "DEGman, published": degman(adata, variant="published")["pval"],
-        "edgeR": pd.Series(edger(adata.X.toarray().T, design), adata.var_names),
+        "edgeR": pd.Series(edger(adata.X.toarray().T, two_arms(adata)), adata.var_names),
         "Wilcoxon": wilcoxon(log_normalised(adata)),
     }
 

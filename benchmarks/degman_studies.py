@@ -4,7 +4,8 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from common import degman, log_normalised, print_table, pseudobulk, score, wilcoxon
+from common import degman, print_table, score
+from peers import log_normalised, pseudobulk, wilcoxon
 
 import scspatialde as ssd
 

@@ -8,8 +8,9 @@ import design_studies as studies
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from common import degman, edger, print_table, score
+from common import degman, print_table, score
 from formulaic import model_matrix
+from peers import edger
 from scipy import stats
 from tqdm import tqdm
 

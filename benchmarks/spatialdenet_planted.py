@@ -6,7 +6,8 @@ from pathlib import Path
 import anndata as ad
 import numpy as np
 import pandas as pd
-from common import coverage, ours, print_table, pseudobulk, score
+from common import coverage, ours, print_table, score
+from peers import pseudobulk
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 from tqdm import tqdm

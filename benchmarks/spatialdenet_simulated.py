@@ -2,7 +2,8 @@
 
 import argparse
 
-from common import coverage, ours, print_table, pseudobulk, score
+from common import coverage, ours, print_table, score
+from peers import pseudobulk
 from tqdm import tqdm
 
 import scspatialde as ssd

@@ -34,7 +34,7 @@ def gap_to_original() -> float:
     """Return the largest difference between the two Smoothies' edges, with the same settings."""
     cells = ssd.datasets.patient_cohort(n_patients=1, n_sections=1, n_cells=100_000, n_genes=140, mean_count=1)
     cohort = build(cells, target_sum=1e3, min_neighbors=1)
-    with peers.quietly():
+    with peers.on_one_thread():
         theirs = peers.smoothie(cells, cohort.uns["coexpression"]["params"]["bandwidth"])
     return np.abs(np.triu(theirs - cohort.obsm["network"][0], 1)).max()
 

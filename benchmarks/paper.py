@@ -12,7 +12,6 @@ from anndata import AnnData
 from common import ours, score
 from measure import Table
 from options import Options
-from threadpoolctl import threadpool_limits
 
 import scspatialde as ssd
 
@@ -43,7 +42,7 @@ def power_curve(pval: pd.Series, is_de: pd.Series) -> np.ndarray:
 def one_run(method: Callable[[AnnData], object], seed: list[int]) -> dict[str, float]:
     """Return the paper's equations 12 and 13, the time, and the curve."""
     adata, started = ssd.datasets.spatialdenet_paper(rng=np.random.default_rng(seed)), time.process_time()
-    with peers.quietly(), threadpool_limits(1):
+    with peers.on_one_thread():
         pval = pd.Series(method(adata), adata.var_names)
     row = {"CPU s": time.process_time() - started} | score(pval, adata.var)
     precision, power = 1 - row["FDR"], row["power"]

@@ -1,6 +1,8 @@
 """Other packages' methods, on studies with the simulators' column names. Each imports its package only when called."""
 
+import gc
 import io
+import multiprocessing
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
@@ -8,6 +10,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import NamedTuple
 
+import numba
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -28,10 +31,22 @@ def installed(package: str) -> bool:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Keep a peer's messages out of the tables."""
-    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
-        yield
+def on_one_thread() -> Iterator[None]:
+    """Give a peer one thread, so that idle ones add no CPU time, and keep its messages out of the tables."""
+    n_threads = numba.get_num_threads()
+    numba.set_num_threads(1)
+    gc.freeze()  # smoothie-st collects garbage often, and should not pay for our objects.
+    try:
+        with (
+            threadpool_limits(1),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    finally:
+        gc.unfreeze()
+        numba.set_num_threads(n_threads)
 
 
 def two_arms(adata: AnnData) -> np.ndarray:
@@ -114,12 +129,18 @@ def smoothie(section: AnnData, bandwidth: float = 25) -> np.ndarray:
     """Return the original Smoothie's network. The default is our bandwidth for the simulators' cells."""
     import smoothie
 
+    # Linux's usual way. A spawned process defaults to another, whose workers would import everything again.
+    multiprocessing.set_start_method("fork", force=True)
     smoothed = smoothie.run_parallelized_smoothing(log_normalised(section, 1e3), False, bandwidth, 1, num_processes=1)
     return smoothie.compute_correlation_matrix(smoothed.X)[0]
 
 
 #: A job, and how many times larger the whole one is.
 Share = tuple[Callable[[], object], float]
+
+
+def _whole(method: Callable[[AnnData], object], adata: AnnData) -> Share:
+    return partial(method, adata), 1
 
 
 def _some_genes(adata: AnnData) -> Share:
@@ -149,9 +170,9 @@ class Peer(NamedTuple):
 
 
 NEBULA = Peer("NEBULA", "edgepython", _some_genes)
-EDGER = Peer("edgeR on sums", "edgepython", lambda adata: (partial(pseudobulk, adata), 1))
-DESEQ = Peer("PyDESeq2 on sums", "pydeseq2", lambda adata: (lambda: deseq(summed(adata)), 1))
-WILCOXON = Peer("Wilcoxon", "scanpy", lambda adata: (partial(_ranks, adata), 1))
+EDGER = Peer("edgeR on sums", "edgepython", partial(_whole, pseudobulk))
+DESEQ = Peer("PyDESeq2 on sums", "pydeseq2", partial(_whole, lambda adata: deseq(summed(adata))))
+WILCOXON = Peer("Wilcoxon", "scanpy", partial(_whole, _ranks))
 WILCOXON_BY_TYPE = Peer("Wilcoxon", "scanpy", partial(_some_groups, _ranks, "cell_type", N_TYPES))
 SMOOTHIE = Peer("smoothie-st", "smoothie-st", partial(_some_groups, smoothie, "section", N_PATIENTS))
 COLUMNS = ("Peer", "Peer's CPU s", "Peer's over ours")
@@ -161,8 +182,9 @@ def beside(ours: Cost, peers: Sequence[Peer], adata: AnnData) -> list[tuple[str,
     """Return `COLUMNS` for each peer that is installed, the fastest first. Each runs on one thread, once compiled."""
     rows = []
     for peer in (peer for peer in peers if installed(peer.package)):
-        with quietly(), threadpool_limits(1):
+        with on_one_thread():  # Limits only the libraries that are loaded, which this call sees to.
             peer.share(Study(8, 4000, 40, 0.3).in_memory(0))[0]()
+        with on_one_thread():
             job, factor = peer.share(adata)
             cpu = best(job).cpu * factor
         rows.append((peer.name + ", extrapolated" * (factor > 1), cpu, cpu / ours.cpu))

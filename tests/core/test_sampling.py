@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import sparse, special, stats
 
 from scspatialde._core import tiles
-from scspatialde._core.degman.permutation import tail_probability
+from scspatialde._core.degman.permutation import _largest_in_order, tail_probability
 from scspatialde._core.degman.sampling import hypergeometric, log_factorial, shuffle, thin
 
 SEEDS = np.random.default_rng(0).integers(2**64, size=20_000, dtype=np.uint64)
@@ -64,3 +64,8 @@ def test_tiles_hold_each_chosen_entry_once(seed, kind, tile_size):
         for tile in tiles.tiles(kind(dense), cells, genes):
             np.add.at(found, (tile.cell, tile.gene), tile.value)
     np.testing.assert_array_equal(found, dense[cells, genes])
+
+
+@given(st.lists(st.integers(-9, 9), min_size=5), st.integers(1, 5))
+def test_the_largest_values_are_those_that_sorting_finds(values, n):
+    assert _largest_in_order(np.array(values, dtype=float), n).tolist() == sorted(values)[-n:]

@@ -1,5 +1,6 @@
 """Compile kernels once, keep them on disk, and say when that causes a wait."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -51,15 +52,25 @@ def _announce() -> None:
     tqdm.write(NOTICE, file=sys.stderr)
 
 
-class _Announcer(event.Listener):
-    """numba sends this event when it compiles, and not when it loads from its cache."""
+class _WhileCompiling(event.Listener):
+    """Announce the wait, and pause the garbage collector, which would add a tenth to it.
+
+    numba sends this event when it compiles, under its lock, and not when it loads from its cache.
+    """
+
+    paused_for: object = None
 
     def on_start(self, sent: event.Event) -> None:
         if str(sent.data["dispatcher"].py_func.__module__).startswith("scspatialde."):
             _announce()
+            if gc.isenabled():
+                self.paused_for = sent.data
+                gc.disable()
 
     def on_end(self, sent: event.Event) -> None:
-        pass
+        if sent.data is self.paused_for:
+            self.paused_for = None
+            gc.enable()
 
 
-event.register("numba:compile", _Announcer())
+event.register("numba:compile", _WhileCompiling())

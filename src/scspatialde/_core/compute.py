@@ -27,6 +27,11 @@ def subkernel(function: Function) -> Function:
     return register_jitable(**OPTIONS)(function)
 
 
+def in_place(function: Function) -> Function:
+    """Compile a subkernel that makes and returns no arrays. It counts no references, so it compiles faster."""
+    return register_jitable(_nrt=False, **OPTIONS)(function)
+
+
 def inlined(function: Function) -> Function:
     """Paste a function into the kernel that calls it. Each level of calls compiles all that is below it once more."""
     return cast("Function", numba.njit(inline="always", **OPTIONS)(function))

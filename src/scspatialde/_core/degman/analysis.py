@@ -139,8 +139,8 @@ class _Block(NamedTuple):
 def _compare_block(block: _Block, group: Ints, settings: Settings) -> Shapes:
     found, expressed, wanted, seeds = block
     fine = np.stack([found.cells[:, group == side].sum(axis=1, dtype=np.int64) for side in (0, 1)], axis=1)
-    levels, pooled_sums = by_level(fine), found.sums.sum(axis=1)
-    values, distance = bin_values(fine.sum(axis=1), pooled_sums), histogram_distances(levels)
+    levels, pooled, pooled_sums = by_level(fine), fine.sum(axis=1), found.sums.sum(axis=1)
+    values, distance = bin_values(pooled, pooled_sums), histogram_distances(levels)
     genes, most = no_genes(len(seeds)), 0 if settings.by_subject else settings.n_permutations
     if settings.published:
         published_genes(levels, wanted & (distance >= settings.min_distance), most, seeds, genes)
@@ -148,8 +148,8 @@ def _compare_block(block: _Block, group: Ints, settings: Settings) -> Shapes:
         default_genes(levels, by_level(pooled_sums), fine, bin_values(fine, found.sums), wanted, most, seeds, genes)
     spreads = np.empty((2, len(seeds), 0))
     if settings.by_subject:
-        spreads = np.asarray(sample_spreads(found.cells, values, group, expressed))
-    return Shapes(genes, levels, distance, change_scores(fine, values, levels, wanted), spreads)
+        spreads = np.asarray(sample_spreads(found.cells, pooled, values, group, expressed))
+    return Shapes(genes, levels, distance, change_scores(fine, pooled, values, levels, wanted), spreads)
 
 
 def _depths(cells: Cells, given: Floats, design: Design, sums: Sums, settings: Settings) -> Depths:

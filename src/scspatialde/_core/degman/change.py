@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..compute import kernel
+from ..compute import kernel, subkernel
 from ..types import Bools, Floats, Ints
 from .laws import MIN_DISPERSION, ZINB, digamma, fit_law, nb_zeros
 
@@ -16,7 +16,7 @@ DIP_Z, DIP_DEPTH = 1.8, 0.8
 
 
 @kernel
-def change_scores(fine: Ints, values: Floats, levels: Ints, chosen: Bools) -> Floats:
+def change_scores(fine: Ints, pooled: Ints, values: Floats, levels: Ints, chosen: Bools) -> Floats:
     """Return, genes by kinds, the chi-square of the groups' difference along each.
 
     The first three are the scores of the parameters of a ZINB fitted to both groups. ``values`` are pooled.
@@ -24,10 +24,9 @@ def change_scores(fine: Ints, values: Floats, levels: Ints, chosen: Bools) -> Fl
     scores = np.zeros((len(chosen), len(CHANGES)))
     directions = np.zeros((4, fine.shape[2]))
     for gene in np.flatnonzero(chosen):
-        pooled = fine[gene, 0] + fine[gene, 1]
-        mu, dispersion, zero_weight = fit_law(values[gene], pooled, ZINB, 0.5, 0.01)
+        mu, dispersion, zero_weight = fit_law(values[gene], pooled[gene], ZINB, 0.5, 0.01)
         size, zeros = 1 / max(dispersion, 100 * MIN_DISPERSION), (1 - zero_weight) * nb_zeros(mu, dispersion)
-        for place in np.flatnonzero(pooled):
+        for place in np.flatnonzero(pooled[gene]):
             count = values[gene, place]
             from_nb = 1.0 if count > 0 or zero_weight == 0 else zeros / (zeros + zero_weight)
             slope = (count - mu) / (size + mu)
@@ -50,7 +49,7 @@ def name_changes(scores: Floats, level_counts: Bools, shape_counts: Bools) -> ND
     return np.where(shape_counts & (scores[:, MODALITY] > 0) & (best != DETECTION), MODALITY, best).astype(np.int8)
 
 
-@kernel
+@subkernel
 def _chi_square(first: Ints, second: Ints, direction: Floats) -> float:
     n_first, n_second, difference, total, squares = first.sum(), second.sum(), 0.0, 0.0, 0.0
     for place in range(len(first)):
@@ -61,7 +60,7 @@ def _chi_square(first: Ints, second: Ints, direction: Floats) -> float:
     return difference**2 * n_first * n_second / scatter if scatter > 1e-9 * squares else 0.0
 
 
-@kernel
+@subkernel
 def _modes_differ(first: Ints, second: Ints) -> bool:
     """Tell whether one group alone has two modes above zero, or both have, in other shares."""
     dips = _dip(first), _dip(second)
@@ -73,7 +72,7 @@ def _modes_differ(first: Ints, second: Ints) -> bool:
     return _chi_square(split[0], split[1], np.arange(2.0)) > MARGIN
 
 
-@kernel
+@subkernel
 def _dip(cells: Ints) -> int:
     """Return the level at which the clearest dip between two modes starts, or 0. It may be two levels wide."""
     best, best_z = 0, DIP_Z

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..compute import kernel
+from ..compute import kernel, subkernel
 from ..types import Bools, Floats, Ints
 from .laws import PRECISE, ROUGH, Law, family_of, fit_law
 from .permutation import SAMPLED, permutation_test
@@ -87,7 +87,7 @@ def published_genes(levels: Ints, chosen: Bools, n_permutations: int, seeds: np.
         out.method[gene], out.n_permutations[gene] = SAMPLED, n_permutations
 
 
-@kernel
+@subkernel
 def _in_canonical_order(pair: Ints) -> tuple[Ints, Ints]:
     """Cut the histograms after the top level, and put the smaller first, so that the reference does not matter."""
     n_levels, order = 1, pair[0].sum() - pair[1].sum()
@@ -99,7 +99,7 @@ def _in_canonical_order(pair: Ints) -> tuple[Ints, Ints]:
     return pair[first, :n_levels].copy(), pair[1 - first, :n_levels].copy()
 
 
-@kernel
+@subkernel
 def _record(out: Genes, gene: int, side: int, family: int, law: Law) -> None:
     out.family[gene, side] = family
     out.laws[gene, side, 0], out.laws[gene, side, 1], out.laws[gene, side, 2] = law

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compute import kernel
+from ..compute import kernel, subkernel
 from ..types import Floats, Ints
 
 POISSON, NB, ZINB, HISTOGRAM = range(4)
@@ -87,7 +87,7 @@ def fit_law(values: Floats, cells: Ints, family: int, start: float, tolerance: f
     return Law(mu, dispersion if dispersion > MIN_DISPERSION else 0.0, 1 - mean / mu)
 
 
-@kernel
+@subkernel
 def _excess_dispersion(values: Floats, cells: Ints, n: int, mean: float, detected: float, dispersion: float) -> float:
     """Return the profile score, scaled to about half of what ``dispersion`` exceeds the best by."""
     size, mu = 1 / dispersion, _mean_of_nb_part(mean, detected, dispersion)
@@ -98,7 +98,7 @@ def _excess_dispersion(values: Floats, cells: Ints, n: int, mean: float, detecte
     return (score / n - mean / mu * math.log1p(dispersion * mu)) * (size + mu) ** 2 / (mu * mean)
 
 
-@kernel
+@subkernel
 def _mean_of_nb_part(mean: float, detected: float, dispersion: float) -> float:
     """Find where the NB's positive counts have the observed mean, unless that takes a negative zero weight."""
     mu = mean / detected

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..compute import kernel
+from ..compute import kernel, subkernel
 from ..pvalues import SMALLEST_P
 from ..types import Floats, Ints
 from .sampling import log_choose, shuffle
@@ -63,7 +63,7 @@ def permutation_test(pooled: Pooled, observed: Ints, most: int, seed: np.uint64)
     return (exceedances + 1) / (most + 1), SAMPLED, most
 
 
-@kernel
+@subkernel
 def _advance(first: Ints, cells: Ints, n_drawn: int, skipped: int) -> None:
     """Go to the next histogram, as an odometer does."""
     for level in range(len(first)):
@@ -74,7 +74,7 @@ def _advance(first: Ints, cells: Ints, n_drawn: int, skipped: int) -> None:
             first[level] = 0
 
 
-@kernel
+@subkernel
 def _probability(cells: Ints, first: Ints) -> float:
     total = -log_choose(int(cells.sum()), int(first.sum()))
     for level in range(len(cells)):
@@ -88,7 +88,7 @@ def tail_probability(shuffled: Floats, statistic: float) -> float:
 
     The shape is at least 0, so the tail is never lighter than an exponential's.
     """
-    top = np.sort(shuffled)[-TAIL_SIZE - 1 :]
+    top = _largest_in_order(shuffled, TAIL_SIZE + 1)
     mean, weighted = 0.0, 0.0
     for rank in range(1, TAIL_SIZE + 1):
         mean += (top[rank] - top[0]) / TAIL_SIZE
@@ -98,3 +98,19 @@ def tail_probability(shuffled: Floats, statistic: float) -> float:
     shape = min(max(2 - mean / (mean - 2 * weighted), 1e-12), 0.99)
     excess = (statistic - top[0]) / (mean * (1 - shape))
     return TAIL_SIZE / len(shuffled) * math.exp(-math.log1p(shape * excess) / shape)
+
+
+@subkernel
+def _largest_in_order(values: Floats, n: int) -> Floats:
+    """Return ``np.sort(values)[-n:]``, which numba would be slow to compile."""
+    top = np.empty(n)
+    for place in range(n):
+        top[place] = -np.inf
+    for value in values:
+        if value > top[0]:
+            place = 0
+            while place + 1 < n and top[place + 1] < value:
+                top[place] = top[place + 1]
+                place += 1
+            top[place] = value
+    return top

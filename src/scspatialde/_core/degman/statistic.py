@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compute import kernel
+from ..compute import kernel, subkernel
 from ..types import Floats, Ints
 from .laws import POISSON, PRECISE, ROUGH, ZINB, Law, fit_law, nb_zeros
 
@@ -88,7 +88,7 @@ def blended_statistic(pooled: Pooled, first: Ints, second: Ints, p: Floats, q: F
     return squared_distance(p, q)
 
 
-@kernel
+@subkernel
 def _blend(pooled: Pooled, cells: Ints, out: Floats) -> None:
     """Mix the fit and the histogram equally. The fit lends power, and the histogram sees shapes that it misses."""
     law = fit_law(pooled.values, cells, pooled.family, pooled.dispersion, ROUGH)

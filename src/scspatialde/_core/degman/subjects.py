@@ -4,11 +4,12 @@ Relabelling whole subjects would be exact, but at 4 v 4 its smallest p is 1/35. 
 from all genes has no such floor.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from ..compute import kernel
+from ..compute import in_place, kernel
 from ..counts import sum_by
 from ..enrichment import residuals
 from ..pvalues import cauchy_combination
@@ -50,43 +51,70 @@ class SubjectTests(NamedTuple):
         return level <= np.maximum(spread, PART_P), spread <= np.maximum(level, PART_P)
 
 
-@kernel
-def sample_spreads(cells: np.ndarray, values: Floats, group: Ints, chosen: Bools) -> tuple[Floats, Floats]:
+def sample_spreads(
+    cells: np.ndarray, pooled: Ints, values: Floats, group: Ints, chosen: Bools
+) -> tuple[Floats, Floats]:
     """Return each sample's spread and its sampling variance, genes by samples; NaN where there is too little to go on.
 
     The spread is one scoring step from the gene's NB dispersion, at the sample's own mean, in units of
     ``log(1 + dispersion)``. Any change of shape that is not one of the mean moves it: more zeros, a second mode.
     """
-    n_genes, n_samples, _ = cells.shape
-    spread, variance = np.full((n_genes, n_samples), np.nan), np.full((n_genes, n_samples), np.nan)
-    for gene in np.flatnonzero(chosen):
-        pooled = cells[gene].sum(axis=0)
-        occupied = np.flatnonzero((pooled > 0) | (np.arange(len(pooled)) == 0))
-        counts, weights = values[gene][occupied], cells[gene][:, occupied].astype(np.float64)
-        n = weights.sum(axis=1)
-        if pooled[occupied][counts > 1].sum() * np.bincount(group, n).min() / n.sum() < MIN_EVENTS:
-            continue
-        mu = (weights * counts).sum(axis=1) / n
-        overall = fit_law(counts, pooled[occupied], NB, 0.5, 0.01)
-        between = (n * mu**2).sum() / n.sum() / overall.mu**2
+    n = cells[0].sum(axis=1, dtype=np.float64)
+    events = (pooled * (values > 1)).sum(axis=1) * np.bincount(group, n).min() / n.sum()
+    spread, variance = np.full((2, *cells.shape[:2]), np.nan)
+    _score_spreads(cells, values, pooled, n, np.flatnonzero(chosen & (events >= MIN_EVENTS)), spread, variance)
+    return spread, variance
+
+
+@kernel
+def _score_spreads(
+    cells: np.ndarray, values: Floats, pooled: Ints, n: Floats, genes: Ints, spread: Floats, variance: Floats
+) -> None:
+    """Fill the last two arrays. Written as loops, since numba is slow to compile expressions of arrays."""
+    mu, concave, sensitivity = np.zeros(len(n)), np.zeros(pooled.shape[1]), np.zeros(len(n))
+    for gene in genes:
+        counts, occupied, mean_square = values[gene], np.flatnonzero(pooled[gene]), 0.0
+        for sample in range(len(n)):
+            total = 0.0
+            for place in occupied:
+                total += cells[gene, sample, place] * counts[place]
+            mu[sample] = total / n[sample]
+            mean_square += total * mu[sample]
+        overall = fit_law(counts, pooled[gene], NB, 0.5, 0.01)
+        between = mean_square / n.sum() / overall.mu**2
         dispersion = max((1 + overall.dispersion) / between - 1, MIN_SCORING_DISPERSION)
         size = 1 / dispersion
-        concave = np.array([digamma(count + size) - digamma(size) for count in counts])
+        for place in occupied:
+            concave[place] = digamma(counts[place] + size) - digamma(size)
 
-        gap, scatter = np.empty(n_samples), 0.0
-        for sample in range(n_samples):
-            share, slope = weights[sample] / n[sample], (counts - mu[sample]) / (size + mu[sample])
-            influence = slope - concave + np.log1p(mu[sample] / size)
-            mean = (share * influence).sum()
-            scatter += n[sample] * (share * (influence - mean) ** 2).sum()
-            # The second term repays the degree of freedom that the sample's mean took.
-            gap[sample] = mean + (share * slope**2).sum() / (2 * (n[sample] - 1))
-        sensitivity = (mu / (size + mu)) ** 2 / 2
+        scatter = weight = 0.0
+        for sample in range(len(n)):
+            gap, squares = _influence(cells[gene, sample], counts, concave, occupied, n[sample], mu[sample], size)
+            sensitivity[sample] = (mu[sample] / (size + mu[sample])) ** 2 / 2
+            spread[gene, sample] = gap / sensitivity[sample] / (1 + dispersion) if mu[sample] > 0 else 0.0
+            scatter += squares
+            weight += n[sample] * sensitivity[sample]
         # Variances are the pooled one, shared out by sensitivity. A sample's own would rise and fall with its spread.
-        precision = n * sensitivity * (1 + dispersion) ** 2 * (n * sensitivity).sum() / max(scatter, 1e-12)
-        spread[gene] = np.where(mu > 0, gap / sensitivity / (1 + dispersion), 0.0)
-        variance[gene] = 1 / (precision + 1 / UNINFORMED)
-    return spread, variance
+        for sample in range(len(n)):
+            precision = n[sample] * sensitivity[sample] * (1 + dispersion) ** 2 * weight / max(scatter, 1e-12)
+            variance[gene, sample] = 1 / (precision + 1 / UNINFORMED)
+
+
+@in_place
+def _influence(
+    cells: np.ndarray, counts: Floats, concave: Floats, occupied: Ints, n: float, mu: float, size: float
+) -> tuple[float, float]:
+    """Return a sample's mean score for the dispersion, and its cells' sum of squares about their mean."""
+    total = squares = slopes = 0.0
+    offset = math.log1p(mu / size)
+    for place in occupied:
+        slope = (counts[place] - mu) / (size + mu)
+        influence = slope - concave[place] + offset
+        total += cells[place] * influence
+        squares += cells[place] * influence**2
+        slopes += cells[place] * slope**2
+    # The second term repays the degree of freedom that the sample's mean took.
+    return (total + slopes / (2 * (n - 1))) / n, squares - total**2 / n
 
 
 def subject_tests(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from ..compute import subkernel
+from ..compute import in_place, subkernel
 from ..types import Floats, Ints
 from .lanes import LINE_BYTES, above, any_above, lines, load, store
 
@@ -89,7 +89,7 @@ def _starts(labels: Ints) -> NDArray[np.uint32]:
     return np.append(0, np.cumsum(np.bincount(labels))).astype(np.uint32)
 
 
-@subkernel
+@in_place
 def roughness(graph: Laplacian, field: Floats, gradient: Floats) -> float:
     """Write ``Q @ field`` to ``gradient``, and return ``field @ Q @ field``."""
     total = 0.0
@@ -102,7 +102,7 @@ def roughness(graph: Laplacian, field: Floats, gradient: Floats) -> float:
     return total
 
 
-@subkernel
+@in_place
 def to_intercepts(system: System, x: Floats, first: int, out: Floats) -> None:
     """Write ``own_variance * (C.T @ x)`` to ``out``, in the line of columns from ``first``."""
     node, starts, coupling, n_samples = system.pairs.node, system.pairs.starts, system.coupling, len(out) // 2
@@ -116,7 +116,7 @@ def to_intercepts(system: System, x: Floats, first: int, out: Floats) -> None:
         store(out, n_samples + sample, first, system.own_variance[n_samples + sample] * b)
 
 
-@subkernel
+@in_place
 def subtract_intercepts(system: System, intercepts: Floats, first: int, out: Floats) -> None:
     """Subtract ``C @ intercepts`` from ``out``, in the line of columns from ``first``."""
     node, starts, coupling, n_samples = system.pairs.node, system.pairs.starts, system.coupling, len(intercepts) // 2
@@ -168,7 +168,7 @@ def solve(system: System, rhs: Floats, x: Floats, tolerance: float) -> Floats:
     return residual
 
 
-@subkernel
+@in_place
 def _multiply(system: System, x: Floats, first: int, intercepts: Floats, product: Floats) -> None:
     """Write the system's matrix times a line of ``x`` to ``product``. ``intercepts`` is space to work in."""
     indptr, indices, weights, degree = system.graph[:4]
@@ -184,7 +184,7 @@ def _multiply(system: System, x: Floats, first: int, intercepts: Floats, product
     subtract_intercepts(system, intercepts, first, product)
 
 
-@subkernel
+@in_place
 def _project(graph: Laplacian, inverse: Floats, residual: Floats, first: int) -> Any:
     """Remove the part of the residual that the zero-sum constraints absorb; return its line of scaled squared norms."""
     size = zero = 0.0 * load(residual, 0, first)

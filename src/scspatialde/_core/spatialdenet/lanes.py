@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from ..compute import subkernel
+from ..compute import in_place, subkernel
 
 LINE_BYTES = 64
 #: Columns in a line of doubles.
@@ -121,7 +121,7 @@ def lines(n_rows: int, n_columns: int, dtype: Any) -> np.ndarray:
     return spare[first : first + n_rows * n_columns].reshape(n_rows, n_columns)
 
 
-@subkernel
+@in_place
 def add_products(left: np.ndarray, n_rows: int, right: np.ndarray, n_columns: int, total: np.ndarray) -> None:
     """Add ``left.T @ right`` to the leading rows and columns of ``total``, the latter rounded up to whole lines."""
     for first in range(0, n_columns, LINE_BYTES // right.itemsize):

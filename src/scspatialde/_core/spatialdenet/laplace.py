@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..compute import inlined, subkernel
+from ..compute import in_place, inlined, subkernel
 from ..types import Floats
 from .field import System, roughness, solve, subtract_intercepts, to_intercepts
 from .lanes import LANES, LINE_BYTES, add_products, lines, load, store
@@ -199,7 +199,7 @@ def _without_intercepts(
     return system, rhs, response
 
 
-@subkernel
+@in_place
 def _substitute(solved: Floats, shared: Floats, change: Floats) -> None:
     """Write the change of what was eliminated, given that of the shared coefficients."""
     for row in range(len(solved)):
@@ -267,7 +267,7 @@ def _solve_for_intercepts(system: System, residual: Floats, dtype: Any, covarian
                 response[row, first + lane] = -error[row, lane]
 
 
-@subkernel
+@in_place
 def _tau_step(step: _Step, tau: float, rough: float, field_rate: float) -> tuple[float, float]:
     """Return the change of log tau, and its squared length.
 
@@ -304,7 +304,7 @@ def _invert(matrix: Floats) -> Floats:
     return matrix
 
 
-@subkernel
+@in_place
 def _largest(values: Floats) -> float:
     largest = 1e-300
     for value in values:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compute import subkernel
+from ..compute import in_place, subkernel
 from ..types import Floats
 from .field import Laplacian, Pairs
 from .knots import N_KNOTS, Patches
@@ -200,7 +200,7 @@ def evaluate(model: Model, gene: Gene, coefficients: Floats, psi: Floats, n_colu
     return value + _add_gaussian_prior(model.priors.precision, gene.prior_mean, coefficients, out), out
 
 
-@subkernel
+@in_place
 def _add_trend(model: Model, out: Derivatives) -> None:
     """Fill in the derivatives by theta, which acts only through the field, by the chain rule."""
     trend, n_own, n_features = model.trend, 2 * model.n_samples, model.trend.shape[1]
@@ -221,7 +221,7 @@ def _add_trend(model: Model, out: Derivatives) -> None:
             shared[row, feature] = shared[feature, row]
 
 
-@subkernel
+@in_place
 def _add_gaussian_prior(precision: Floats, mean: Floats, coefficients: Floats, out: Derivatives) -> float:
     """Add the prior. The information omits its only terms off the diagonal: 1e-4, between published intercepts."""
     value, n_own = 0.0, len(out.own_information)

@@ -5,7 +5,7 @@ The innermost loops run over the grid's variances, so that they are vectorised.
 
 import numpy as np
 
-from ..compute import kernel, subkernel
+from ..compute import in_place, kernel, subkernel
 from ..types import Floats, Ints
 
 #: Logs are slow, so one is taken of the product of this many factors, which cannot yet overflow.
@@ -69,7 +69,7 @@ def fit_genes(
             _solve_contrasts(products, contrasts, estimate[gene, index], variance[gene, index])
 
 
-@subkernel
+@in_place
 def _add(target: Floats, factor: float, values: Floats) -> None:
     if factor != 0:
         for point in range(len(target)):
@@ -129,7 +129,7 @@ def _share_within_subjects(products: Floats, by_subject: Floats, ratios: Floats,
     return n_factors
 
 
-@subkernel
+@in_place
 def _eliminate(products: Floats, pivots: Floats) -> None:
     """Gaussian elimination of all columns but the last, in the lower triangle. The diagonal gets inverted pivots."""
     n_grid = products.shape[2]

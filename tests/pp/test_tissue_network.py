@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 
 import scspatialde as ssd
-from scspatialde._core.network.partition import cut_section
+from scspatialde._core.network.partition import _components, cut_section
 
 
 def nodes_of(adata, **options):
@@ -179,3 +179,10 @@ def test_bad_options_are_refused(study, options, error, message):
 def test_too_many_nodes_are_refused():
     with pytest.raises(ValueError, match="limit is 20,000"):
         nodes_of(ssd.datasets.tissue_study(n_cells=3000, n_genes=5), n_nodes=3000)
+
+
+@given(st.integers(1, 60), st.integers(0, 80), st.integers(0, 2**32))
+def test_components_are_scipys(n_cells, n_edges, seed):
+    edges = np.random.default_rng(seed).integers(n_cells, size=(2, n_edges))
+    graph = sparse.coo_array((np.ones(n_edges), tuple(edges)), shape=(n_cells, n_cells))
+    np.testing.assert_array_equal(_components(edges, n_cells), connected_components(graph, directed=False)[1])

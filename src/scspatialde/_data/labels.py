@@ -35,15 +35,15 @@ def read_column(adata: AnnData, key: str, argument: str) -> pd.Series:
 
 def read_labels(adata: AnnData, key: str, argument: str, mask: Bools | None = None) -> Labels:
     """Return a column of ``obs`` as codes and names. Cells outside ``mask`` count as missing."""
-    column = pd.Categorical(read_column(adata, key, argument), copy=True)
-    if mask is not None:
-        column[~mask] = np.nan
-    column = column.remove_unused_categories()
-    text = pd.Series([label_text(category) for category in column.categories], dtype=object)
-    code_of_category, names = pd.factorize(text.where(~text.isin(MISSING_TEXT)))
+    column = pd.Categorical(read_column(adata, key, argument))
+    codes = column.codes if mask is None else np.where(mask, column.codes, -1)
+    used = np.flatnonzero(np.bincount(codes[codes >= 0]))
+    text = pd.Series([label_text(category) for category in column.categories[used]], dtype=object)
+    code_of_category = np.full(len(column.categories) + 1, -1)  # The last is for missing values.
+    code_of_category[used], names = pd.factorize(text.where(~text.isin(MISSING_TEXT)))
     if len(names) == 0:
         raise ValueError(f"`obs[{key!r}]`, given as `{argument}`, has no labels: every value is missing.")
-    return Labels(np.append(code_of_category, -1)[column.codes], list(names))
+    return Labels(code_of_category[codes], list(names))
 
 
 def label_text(label: object) -> str:

@@ -1,4 +1,4 @@
-"""Coordinates and spatial graphs, from the object or from squidpy."""
+"""Read coordinates and stored spatial graphs, and find cells' neighbours."""
 
 import threading
 import warnings

@@ -35,7 +35,7 @@ class Source(NamedTuple):
     library: Labels
     cluster: Labels
     #: For ordering cells that nothing else tells apart.
-    name_hash: np.ndarray
+    names: pd.Index
     #: Each subject's usable cells.
     rows: list[Ints]
     cells_left_out: dict[str, int]
@@ -43,7 +43,8 @@ class Source(NamedTuple):
     def cells(self, subject: int, genes: Ints) -> Cells:
         """Copy one subject's cells."""
         rows = self.rows[subject]
-        rows = rows[np.lexsort((self.name_hash[rows], self.depth[rows], *self.xy[rows].T, self.library.codes[rows]))]
+        name_hash = pd.util.hash_array(self.names[rows].to_numpy(dtype=object), categorize=False)
+        rows = rows[np.lexsort((name_hash, self.depth[rows], *self.xy[rows].T, self.library.codes[rows]))]
         values = take(self.matrix, rows, genes)
         return Cells(values, self.depth[rows], self.xy[rows], self.library.codes[rows], self.cluster.codes[rows])
 
@@ -98,8 +99,7 @@ def read_source(
     rows = np.split(used[np.argsort(subject.codes[used], kind="stable")], np.cumsum(sizes)[:-1])
     left_out = {"masked": ~chosen, "missing_label": chosen & ~labelled, "no_counts": labelled & ~usable}
     counted = {reason: int(cells.sum()) for reason, cells in left_out.items()}
-    name_hash = pd.util.hash_array(adata.obs_names.to_numpy(dtype=object), categorize=False)
-    source = Source(matrix, found.totals, depth, xy, subject, library, cluster, name_hash, rows, counted)
+    source = Source(matrix, found.totals, depth, xy, subject, library, cluster, adata.obs_names, rows, counted)
     return source, settings._replace(normalize=normalize, target_sum=target_sum)
 
 

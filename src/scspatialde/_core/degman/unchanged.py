@@ -24,6 +24,8 @@ MIN_CHANGE_SCALE = 0.3
 PRIOR_GENES = np.array([10, 0.5, 0.5])
 #: A floor, so that a few genes that are switched on or off do not set the scale of all changes.
 OUTLIER_DENSITY = 1e-4
+#: Of the finite differences.
+STEP = 1e-8
 
 
 def unchanged_ratio(counts: Floats, scatter: Floats, n_cells: Ints) -> tuple[float, Floats]:
@@ -55,10 +57,10 @@ def unchanged_ratio(counts: Floats, scatter: Floats, n_cells: Ints) -> tuple[flo
 
 
 def _fit(effect: Floats, variance: Floats) -> Floats:
-    def loss(parameters: Floats) -> float:
-        odds = np.array([1, *parameters[3:]])
-        prior = PRIOR_GENES @ np.log(odds / odds.sum())
-        return float(-(np.log(_densities(parameters, effect, variance)[1]).sum() + prior) / len(effect))
+    def loss(parameters: Floats) -> tuple[float, Floats]:
+        # scipy's own differences would take longer than the losses do, and keep other threads waiting.
+        losses = _losses(parameters + STEP * np.eye(len(parameters) + 1, len(parameters), -1), effect, variance)
+        return losses[0], (losses[1:] - losses[0]) / STEP
 
     quartiles = np.quantile(effect, [0.25, 0.5, 0.75])
     width = np.diff(quartiles).min() / 2
@@ -69,7 +71,22 @@ def _fit(effect: Floats, variance: Floats) -> Floats:
     ]
     # No side may have more genes than the peak.
     bounds = [np.quantile(effect, [0.1, 0.9]), (0, 10), (0, 10), (1e-4, 1), (1e-4, 1)]
-    return min((minimize(loss, start, method="L-BFGS-B", bounds=bounds) for start in starts), key=lambda fit: fit.fun).x
+    fits = [minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds) for start in starts]
+    return min(fits, key=lambda fit: fit.fun).x
+
+
+@kernel
+def _losses(points: Floats, effect: Floats, variance: Floats) -> Floats:
+    """Return the negative log posterior, for each gene on average, at each row of parameters."""
+    losses = np.empty(len(points))
+    for row in range(len(points)):
+        odds, total = (1.0, points[row, 3], points[row, 4]), 0.0
+        for kind in range(3):
+            total += PRIOR_GENES[kind] * math.log(odds[kind] / (odds[0] + odds[1] + odds[2]))
+        for density in _densities(points[row], effect, variance)[1]:
+            total += math.log(density)
+        losses[row] = -total / len(effect)
+    return losses
 
 
 @kernel

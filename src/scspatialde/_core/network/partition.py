@@ -1,10 +1,9 @@
 """Cut one section into compact nodes that are connected along its spatial graph."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from ..compute import kernel
 from ..types import Bools, Floats, Ints
 
 #: The most nodes a section gets, unless the whole study then falls outside ``NODES_PER_STUDY``.
@@ -65,8 +64,24 @@ def _drop_long_edges(xy: Floats, edges: Ints) -> Ints:
 
 
 def _components(edges: Ints, n_cells: int) -> Ints:
-    graph = coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(n_cells, n_cells))
-    return connected_components(graph, directed=False)[1]
+    """Label the cells as scipy's ``connected_components`` does, which is slower and keeps other threads waiting."""
+    first = np.arange(n_cells)
+    _join(np.ascontiguousarray(edges, dtype=np.int64), first)
+    return (np.cumsum(first == np.arange(n_cells)) - 1)[first]
+
+
+@kernel
+def _join(edges: Ints, parent: Ints) -> None:
+    """Point each cell to the first of its component, by union-find. A parent never comes after its child."""
+    for edge in range(edges.shape[1]):
+        one, other = edges[0, edge], edges[1, edge]
+        while parent[one] != parent[other]:
+            if parent[one] < parent[other]:
+                one, other = other, one
+            above, parent[one] = parent[one], parent[other]
+            one = above
+    for cell in range(len(parent)):
+        parent[cell] = parent[parent[cell]]
 
 
 def _is_stray(piece_size: Ints, node_size: float) -> Bools:

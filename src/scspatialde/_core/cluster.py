@@ -5,13 +5,9 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from .compute import in_threads, progress
-
-Task = TypeVar("Task")
-Input = TypeVar("Input")
-Result = TypeVar("Result")
 
 #: Tasks at the scheduler: this many for each thread of the cluster, within bounds. It holds their inputs; and an
 #: adaptive cluster grows only if tasks are waiting.
@@ -36,7 +32,7 @@ class Workers(NamedTuple):
         return self.threads if self.client is None else max(sum(self.client.nthreads().values()), self.threads)
 
 
-def spread(
+def spread[Input, Result, Task](
     work: Callable[[Input], Result], prepare: Callable[[Task], Input], tasks: Sequence[Task], workers: Workers
 ) -> Iterator[Result]:
     """Yield ``work(prepare(task))`` in order. ``prepare`` always runs here, so workers need no access to the data."""
@@ -51,7 +47,7 @@ def spread(
     return _on_cluster(work, begin, tasks, workers)
 
 
-def spread_tasks(
+def spread_tasks[Input, Result, Task](
     work: Callable[[Input], Result],
     prepare: Callable[[Task], Input],
     tasks: Sequence[Task],
@@ -63,7 +59,7 @@ def spread_tasks(
     return iter(progress(len(tasks), label, unit, spread(work, prepare, tasks, workers)))
 
 
-def spread_genes(
+def spread_genes[Input, Result](
     work: Callable[[Input], Result],
     prepare: Callable[[slice], Input],
     parts: Sequence[slice],
@@ -77,7 +73,7 @@ def spread_genes(
             bar.update(part.stop - part.start)
 
 
-def spread_splits(
+def spread_splits[Result](
     work: Callable[[int, Workers], Result], sizes: Sequence[int], workers: Workers, label: str, unit: str
 ) -> list[Result]:
     """Run ``work`` on the number of each split, with its share of the workers.
@@ -98,7 +94,7 @@ def spread_splits(
     return [found[number] for number in range(len(sizes))]
 
 
-def _on_cluster(
+def _on_cluster[Input, Result, Task](
     work: Callable[[Input], Result], prepare: Callable[[Task], Input], tasks: Sequence[Task], workers: Workers
 ) -> Iterator[Result]:
     import dask

@@ -41,7 +41,7 @@ def _private_folder() -> str | None:
     try:
         folder = Path(tempfile.gettempdir(), f"scspatialde-{os.getuid()}")
         folder.mkdir(mode=0o700, exist_ok=True)
-    except (AttributeError, OSError):
+    except AttributeError, OSError:
         return None
     found = folder.lstat()
     return str(folder) if found.st_uid == os.getuid() and not found.st_mode & 0o077 else None

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar, cast
+from typing import cast
 
 import numba
 from numba.extending import register_jitable
@@ -12,27 +12,23 @@ from tqdm import tqdm
 
 from .compiler import OPTIONS, compile_lazily
 
-Function = TypeVar("Function", bound=Callable[..., object])
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
-
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., object]](function: Function) -> Function:
     """Compile a function that releases the GIL."""
     return cast("Function", compile_lazily(function))
 
 
-def subkernel(function: Function) -> Function:
+def subkernel[Function: Callable[..., object]](function: Function) -> Function:
     """Compile a function only into the kernels that call it, which saves the time of compiling a way in from Python."""
     return register_jitable(**OPTIONS)(function)
 
 
-def in_place(function: Function) -> Function:
+def in_place[Function: Callable[..., object]](function: Function) -> Function:
     """Compile a subkernel that makes and returns no arrays. It counts no references, so it compiles faster."""
     return register_jitable(_nrt=False, **OPTIONS)(function)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., object]](function: Function) -> Function:
     """Paste a function into the kernel that calls it. Each level of calls compiles all that is below it once more."""
     return cast("Function", numba.njit(inline="always", **OPTIONS)(function))
 
@@ -64,14 +60,14 @@ def ticking(total: int, label: str, unit: str) -> Iterator[Callable[[], None]]:
         running = False
 
 
-def map_tasks(
+def map_tasks[Task, Result](
     work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int, label: str, unit: str
 ) -> list[Result]:
     """Run ``work`` on each task, with a progress bar."""
     return list(progress(len(tasks), label, unit, in_threads(work, tasks, n_jobs)))
 
 
-def in_threads(
+def in_threads[Task, Result](
     work: Callable[[Task], Result], tasks: Iterable[Task], n_jobs: int, *, lazily: bool = False
 ) -> Iterator[Result]:
     """Yield the results in order. ``lazily`` takes a task only when a thread is free, for tasks that are large."""

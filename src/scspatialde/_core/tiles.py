@@ -4,13 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .compute import Result, blocks, in_threads, kernel
+from .compute import blocks, in_threads, kernel
 from .types import Floats, Ints
 
 #: Few enough to stay in the processor's cache.
@@ -38,7 +38,7 @@ class Tiled(ABC):
 
 
 #: Sparse ones have sorted indices and no repeated entry.
-Matrix: TypeAlias = np.ndarray | sparse.csr_array | sparse.csc_array | Tiled
+type Matrix = np.ndarray | sparse.csr_array | sparse.csc_array | Tiled
 
 
 class Rescaled(Tiled):
@@ -91,7 +91,9 @@ def visit_genes(visit: Callable[[Tile, slice], object], matrix: Matrix, cells: I
     list(in_threads(work, blocks(matrix.shape[1], math.ceil(matrix.shape[1] / n_parts)), n_jobs))
 
 
-def map_cells(work: Callable[[Iterator[Tile], int], Result], matrix: Matrix, cells: Ints, n_jobs: int) -> list[Result]:
+def map_cells[Result](
+    work: Callable[[Iterator[Tile], int], Result], matrix: Matrix, cells: Ints, n_jobs: int
+) -> list[Result]:
     """Run ``work`` on the tiles and the number of each run of cells. The runs do not depend on ``n_jobs``."""
     parts = blocks(len(cells), math.ceil(len(cells) / _n_parts(len(cells), matrix.shape[1])))
     return list(in_threads(lambda part: work(tiles(matrix, cells[part]), part.stop - part.start), parts, n_jobs))

@@ -49,7 +49,7 @@ class Clinical(NamedTuple):
     #: What the networks are to be adjusted for, a row for each of ``rows``. It often has no columns.
     technical: pd.DataFrame
 
-    def with_technical_covariates(self) -> "Clinical":
+    def with_technical_covariates(self) -> Clinical:
         """Put the technical columns after the covariates."""
         covariates = np.hstack([self.subjects.covariates, self.technical.to_numpy()])
         return self._replace(subjects=self.subjects._replace(covariates=covariates))

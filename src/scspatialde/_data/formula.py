@@ -52,7 +52,7 @@ class Formula(NamedTuple):
         """Whether the column enters only as itself, on its own."""
         return self.partners([column]) == [column] and column not in self.computed
 
-    def without(self, columns: Sequence[str]) -> "Formula":
+    def without(self, columns: Sequence[str]) -> Formula:
         """Drop the terms that use any of the columns."""
         return self._replace(terms=[term for term in self.terms if not set(columns_of(term)) & set(columns)])
 

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ from .options import logger, suggest
 from .tables import fold, read_text, tidy
 
 Genes = str | Iterable[str]
-GeneSets: TypeAlias = str | PathLike[str] | Mapping[str, Genes] | pd.DataFrame
+type GeneSets = str | PathLike[str] | Mapping[str, Genes] | pd.DataFrame
 #: Species share a few symbols, such as C3, so a mismatch of letter case need not leave the overlap empty.
 CASE_FACTOR = 5
 MAX_TABLE_COLUMNS = 10

@@ -4,15 +4,12 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 def in_memory(source: object) -> bool:
@@ -34,7 +31,7 @@ def loaded(value: Any) -> Any:
     return value.compute() if is_dask(value) else value
 
 
-def accepts_lazy(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def accepts_lazy[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Run a function on a twin of its first argument with the tables in memory, and hand back what it stores.
 
     The user's tables stay lazy. That is also what stops anndata from saving over the store that the matrix is in.

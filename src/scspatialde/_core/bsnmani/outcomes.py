@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
     ended: Floats
     hazard_shape: float = HAZARD_SHAPE
 
-    def subset(self, rows: Ints | Bools) -> "Outcome":
+    def subset(self, rows: Ints | Bools) -> Outcome:
         """Keep some subjects."""
         return self._replace(y=self.y[rows], exposure=self.exposure[rows], ended=self.ended[rows])
 
@@ -85,7 +85,7 @@ class Subjects(NamedTuple):
     duration: Floats | None
     covariates: Floats
 
-    def subset(self, rows: Ints | Bools) -> "Subjects":
+    def subset(self, rows: Ints | Bools) -> Subjects:
         """Keep some."""
         duration = None if self.duration is None else self.duration[rows]
         return Subjects(self.kind, self.y[rows], duration, self.covariates[rows])

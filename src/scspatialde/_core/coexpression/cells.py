@@ -22,7 +22,7 @@ class Cells(NamedTuple):
     section: Ints
     cluster: Ints
 
-    def take(self, rows: Ints) -> "Cells":
+    def take(self, rows: Ints) -> Cells:
         """Return some of the cells."""
         return Cells(self.values[rows], self.depth[rows], self.xy[rows], self.section[rows], self.cluster[rows])
 

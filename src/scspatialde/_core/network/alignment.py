@@ -38,7 +38,7 @@ def align_sections(features: Floats, section: Ints) -> Floats:
     """Shift each section so that its nodes lie on their mutual nearest neighbours in other sections."""
     if section.max() == 0:
         return features
-    member, given = indicator(section, section.max() + 1), features
+    member, given = indicator(section, int(section.max()) + 1), features
     for _ in range(N_ALIGNMENT_ROUNDS):
         first, second = _mutual_pairs(features, section)
         gap = features[first] - features[second]
@@ -58,7 +58,7 @@ def _lost_mix(given: Floats, aligned: Floats, section: Ints) -> Floats:
     That part of the shifts follows the mix that is left. It is about as large a share of the whole mix as the pairs'
     mismatch is of the variance inside sections, and anything beyond that is a true shift.
     """
-    member = indicator(section, section.max() + 1)
+    member = indicator(section, int(section.max()) + 1)
     before, mix = (member.T @ each / np.bincount(section)[:, None] for each in (given, aligned))
     first, second = _mutual_pairs(aligned, section)
     mismatch = ((aligned[first] - aligned[second]) ** 2).mean(axis=0) / ((aligned - mix[section]).var(axis=0) + 1e-12)

@@ -33,11 +33,11 @@ class Fitted(NamedTuple):
     nodes_per_section: float
     lognormal: bool
 
-    def of_genes(self, genes: Bools) -> "Fitted":
+    def of_genes(self, genes: Bools) -> Fitted:
         """Keep some genes."""
         return self if genes.all() else self._replace(fits=Fits._make(column[genes] for column in self.fits))
 
-    def of_samples(self, kept: Bools) -> "Fitted":
+    def of_samples(self, kept: Bools) -> Fitted:
         """Keep some samples. The field remains that of all."""
         fits = Fits._make(column if column.ndim == 1 else column[..., kept] for column in self.fits)
         fits = fits._replace(covariances=fits.covariances[:, :, kept])

@@ -57,13 +57,16 @@ def draw(results: dict[str, pd.DataFrame]) -> plt.Figure:
     figure, (curves, *boxes) = plt.subplots(1, 3, figsize=(10, 3.2), width_ratios=[1.4, 1, 1], layout="constrained")
     for row, (name, runs) in enumerate(results.items()):
         colour = COLOURS[list(METHODS).index(name)]
-        curves.plot(LEVELS, runs.filter(like="at ").mean(), color=colour)
+        # Thinner in turn, so that curves which coincide all show.
+        curves.plot(LEVELS, runs.filter(like="at ").mean(), color=colour, linewidth=max(8 - 1.6 * row, 1.5))
         for ax, measure in zip(boxes, MEASURES, strict=False):
             ax.scatter(runs[measure], row + np.linspace(-0.25, 0.25, len(runs)), s=6, color=colour)
     curves.set(xlabel="false discovery proportion", ylabel="power, at the best cut")
     for ax, label in zip(boxes, ["false discovery proportion", "power"], strict=True):
-        ax.set(xlabel=f"{label} at padj < 0.05", ylim=(len(results) - 0.5, -0.5), yticks=[])
+        ax.set(xlabel=f"{label}\nat padj < 0.05", ylim=(len(results) - 0.5, -0.5), yticks=[])
     boxes[0].set_yticks(range(len(results)), results)
+    for text, name in zip(boxes[0].get_yticklabels(), results, strict=True):
+        text.set_color(COLOURS[list(METHODS).index(name)])
     boxes[0].axvline(0.05, color="grey", linewidth=0.8, linestyle=":")
     return figure
 

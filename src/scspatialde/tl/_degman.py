@@ -180,13 +180,13 @@ def degman(
     splits = [split for _, each in contrasts for split in each]
     left_out = count_left_out(chosen_cells, study.labelled, usable, splits)
 
-    seeds, gene_seeds = _seeds(adata.obs_names), _seeds(adata.var_names) * (seed | np.uint64(1))
+    gene_seeds = _seeds(adata.var_names) * (seed | np.uint64(1))
 
     def compare(number: int, workers: Workers) -> Comparison | None:
         if not (split := splits[number]).compared:
             return None
         rows, own = split.cells, settings._replace(workers=workers)
-        cells = Cells(counts.matrix, counts.log_base, rows, split.sample, seeds[rows], gene_seeds)
+        cells = Cells(counts.matrix, counts.log_base, rows, split.sample, _seeds(adata.obs_names[rows]), gene_seeds)
         return lay_out(analyse(cells, depth[rows], split.design, chosen_genes, own, split.name), chosen_genes, own)
 
     with threadpool_limits(1):

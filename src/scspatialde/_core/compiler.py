@@ -53,7 +53,7 @@ def _announce() -> None:
 
 
 class _WhileCompiling(event.Listener):
-    """Announce the wait, and pause the garbage collector, which would add a tenth to it.
+    """Announce the wait, and pause the garbage collector, which would lengthen it.
 
     numba sends this event when it compiles, under its lock, and not when it loads from its cache.
     """
